@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from app.cli.connection import temporary_service
-from benchmarks.speed import upload
+from benchmarks.timing import upload
 from benchmarks.workload import Peer
 from benchmarks.workloads.additive import counts
+from core.data import Data
 from core.numerics.threads import CORES
 
 _MODEL = {"kind": "regression", "formula": "y ~ x0 + x1 + x2 + x3 + g", "family": "poisson"}
@@ -35,12 +36,10 @@ def timed_bootstrap(client, data):
 def main():
     generator = np.random.default_rng(1)
     other, data = counts(1000, generator, 1), counts(1000, generator, 1)
-    with tempfile.TemporaryDirectory() as folder:
-        with temporary_service(Path(folder), n_workers=CORES) as client:
-            timed_bootstrap(client, other)
-            ours, our_error = min(timed_bootstrap(client, data) for _ in range(3))
-        data.write_csv(path := Path(folder) / "data.csv")
-        theirs, their_error = _BOOT.run(path, repeats=3)
+    with tempfile.TemporaryDirectory() as folder, temporary_service(Path(folder), n_workers=CORES) as client:
+        timed_bootstrap(client, other)
+        ours, our_error = min(timed_bootstrap(client, data) for _ in range(3))
+    theirs, their_error = _BOOT.run(Data(data))
     print(f"Fitwright: {ours:.2f} s, standard error {our_error:.4f}")
     print(f"{_BOOT.name}: {theirs:.2f} s, standard error {their_error:.4f}")
     print(f"ratio {theirs / ours:.1f} (target 2)")

@@ -12,13 +12,19 @@ from unittest.mock import patch
 import numpy as np
 
 from app.cli.connection import temporary_service
-from benchmarks.speed import timed_fit, upload
+from benchmarks.timing import finished, upload
 from benchmarks.workloads.additive import counts
 
 _GLM = {"kind": "regression", "formula": "y ~ x0 + x1 + x2 + x3 + g", "family": "poisson"}
 _GAM = {**_GLM, "formula": "y ~ s(x0) + s(x1) + s(x2) + s(x3) + g"}
 _ROW = {"rows": [{"x0": 0.5, "x1": 0.3, "x2": 0.2, "x3": 0.9, "g": "L000001"}]}
 _CLIENTS = 16
+
+
+def timed_fit(client, dataset_id, model):
+    began = time.perf_counter()
+    fit = finished(client, "fits", {"dataset_id": dataset_id, "model": model})
+    return time.perf_counter() - began, fit
 
 
 def seconds_to_first_fit():

@@ -1,8 +1,9 @@
-"""A model to time, and the other programs that fit it."""
+"""A job to time, and the other programs that do it."""
 
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,35 +11,43 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from core.data import Data
+
 _R = """
-suppressMessages({{library(data.table); {setup}}})
-d <- as.data.frame(fread("{path}", stringsAsFactors = TRUE))
-seconds <- Inf
-for (run in 1:{repeats}) {{
-  seconds <- min(seconds, system.time(fit <- {call})[["elapsed"]])
-  if (seconds > 5) break
+suppressMessages(library(data.table))
+for (.file in list.files(pattern = "csv$")) {{
+  assign(sub(".csv$", "", .file), as.data.frame(fread(.file, stringsAsFactors = TRUE, na.strings = "")))
 }}
-cat("\\n", seconds, format(as.numeric({answer}), digits = 15))
+suppressMessages({{{setup}}})
+.times <- c()
+while (length(.times) < 2 && sum(.times) < 2 || length(.times) < 10 && sum(.times) < 1) {{
+  .began <- Sys.time()
+  fit <- {{{call}}}
+  .times <- c(.times, as.numeric(Sys.time() - .began, units = "secs"))
+}}
+cat("\\n", min(.times), format(as.numeric({answer}), digits = 15))
 """
 _PYTHON = """
-import time, numpy as np, pandas as pd
-d = pd.read_csv("{path}")
-d = d.astype({{name: "category" for name in d if not pd.api.types.is_numeric_dtype(d[name])}})
+import pathlib, time, numpy as np, pandas as pd
+for _file in pathlib.Path().glob("*.csv"):
+    _d = pd.read_csv(_file)
+    globals()[_file.stem] = _d.astype({{at: "category" for at in _d if not pd.api.types.is_numeric_dtype(_d[at])}})
 {setup}
-seconds = float("inf")
-for _ in range({repeats}):
-    began = time.perf_counter()
+_times = []
+while len(_times) < 2 and sum(_times) < 5 or len(_times) < 10 and sum(_times) < 1:
+    _began = time.perf_counter()
     fit = {call}
-    seconds = min(seconds, time.perf_counter() - began)
-    if seconds > 5:
-        break
-print("\\n", seconds, float({answer}))
+    _times.append(time.perf_counter() - _began)
+print("\\n", min(_times), float({answer}))
 """
 
 
 @dataclass(frozen=True)
 class Peer:
-    """Code that reads the data frame `d`. Only `call` is timed; `answer` reads its value, `fit`."""
+    """Code that reads the data frame `d`, and any further table by its name.
+
+    `setup` runs first. Only `call` is timed, and `answer` reads its value, `fit`.
+    """
 
     name: str
     language: str
@@ -46,30 +55,55 @@ class Peer:
     call: str
     answer: str
 
-    def run(self, path: Path, repeats: int) -> tuple[float, float]:
-        """The best time, and the answer."""
+    def run(self, data: Data, limit: float | None = None) -> tuple[float, float]:
+        """The best time, and the answer. Raises `TimeoutExpired` when the program runs for `limit` seconds."""
         is_r = self.language == "R"
-        script = path.with_suffix(".peer")
-        script.write_text((_R if is_r else _PYTHON).format(**vars(self), path=path, repeats=repeats))
         program = os.environ.get("PEER_RSCRIPT", "Rscript") if is_r else os.environ.get("PEER_PYTHON", sys.executable)
-        done = subprocess.run([program, str(script)], capture_output=True, text=True, check=False)
+        with tempfile.TemporaryDirectory() as folder:
+            for name, frame in {"d": data.frame, **data.extra}.items():
+                if frame.width:
+                    frame.write_csv(Path(folder, f"{name}.csv"))
+            Path(folder, "peer").write_text((_R if is_r else _PYTHON).format(**vars(self)))
+            done = subprocess.run(
+                [program, "peer"], cwd=folder, capture_output=True, text=True, timeout=limit, check=False
+            )
         if done.returncode:
             raise RuntimeError(f"{self.name} failed: {done.stderr[-1000:]}")
         seconds, answer = done.stdout.split()[-2:]
-        return float(seconds), float(answer)
+        return float(seconds), float(answer.replace("NA", "nan"))
 
 
 @dataclass(frozen=True)
 class Workload:
+    """A fit or, with `analysis` or `prediction`, that step alone on a finished fit."""
+
     name: str
-    simulate: Callable[[np.random.Generator, float], pl.DataFrame]
+    simulate: Callable[[np.random.Generator, float], pl.DataFrame | Data | None]
     """Takes a factor on the number of rows."""
-    model: dict
-    peers: Sequence[Peer]
-    target: float
-    """The least ratio of the fastest peer's time to a client's."""
-    statistic: str = "log_likelihood"
-    """What must agree with the peers' answers."""
+    model: dict | Callable[[float], dict]
+    """A function of that factor, where the size is in the request."""
+    peers: Sequence[Peer] = ()
+    target: float | None = None
+    """The least ratio of the fastest peer's time to a client's. Those that have one make up `benchmarks.speed`."""
+    statistic: str | Callable = "log_likelihood"
+    """What must agree with the peers' answers: a statistic, or a function of the `Result` or `Prediction`."""
+    analysis: dict | None = None
+    prediction: dict | None = None
+    """Options, for a prediction of the fit's own rows."""
+    small: float = 0.02
+    """The factor that gives the small input."""
+    is_linear: bool = True
+    """Whether the method's cost should grow in proportion to that factor."""
+
+    def inputs(self, seed: int, scale: float) -> tuple[dict, Data]:
+        made = self.simulate(np.random.default_rng(seed), scale)
+        data = made if isinstance(made, Data) else Data(pl.DataFrame() if made is None else made)
+        # As the service stores them.
+        frame = data.frame.with_columns(pl.col(pl.String).cast(pl.Categorical))
+        return self.model(scale) if callable(self.model) else self.model, Data(frame, data.extra)
+
+    def answer(self, outcome) -> float:
+        return self.statistic(outcome) if callable(self.statistic) else outcome.statistics[self.statistic]
 
 
 def levels(generator: np.random.Generator, count: int, n_rows: int, skew: float = 0.5) -> tuple[np.ndarray, pl.Series]:

@@ -1,1 +1,1 @@
-"""Each module with a list `WORKLOADS` adds them to `python -m benchmarks.speed`."""
+"""Each module with a list `WORKLOADS` adds them to `benchmarks.speed` or, without a target, to `benchmarks.wide`."""

@@ -17,7 +17,7 @@ def workload(name, probabilities):
     call = f"rq(y ~ ., tau = c({', '.join(map(str, probabilities))}), data = d, method = 'fn')"
     model = {"kind": "quantile", "formula": "y ~ .", "probabilities": probabilities}
     return Workload(
-        name, skewed_outcome, model, [Peer("rq fn", "R", "library(quantreg)", call, "sum(fit$rho)")], 2, "loss"
+        name, skewed_outcome, model, [Peer("rq fn", "R", "library(quantreg)", call, "sum(fit$rho)")], statistic="loss"
     )
 
 

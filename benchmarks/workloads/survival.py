@@ -70,6 +70,6 @@ WORKLOADS = [
         "cox", daily_deaths, {"kind": "regression", "formula": "Surv(time, status) ~ .", "family": "cox"}, [_COXPH], 10
     ),
     Workload("piecewise", spells, _PIECEWISE, [_BAM], 10),
-    Workload("events_small", partial(contacts, 100_000), _RELATIONAL, [], 0),
-    Workload("events_large", partial(contacts, 1_000_000), _RELATIONAL, [], 0),
+    Workload("events_small", partial(contacts, 100_000), _RELATIONAL),
+    Workload("events_large", partial(contacts, 1_000_000), _RELATIONAL),
 ]
