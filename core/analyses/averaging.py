@@ -11,11 +11,11 @@ from core.analyses.linear.fixed_part import fixed_width
 from core.arrays import Indices, Matrix, Vector
 from core.data import Data
 from core.errors import InputError
-from core.models.regression.category_outcome import CategoryOutcome
-from core.models.regression.family_outcome import FamilyOutcome
 from core.models.regression.fitted import RegressionFit
 from core.models.regression.mixed import mixed_terms
-from core.models.regression.outcome import Evaluated
+from core.models.regression.outcomes.categories import CategoryOutcome
+from core.models.regression.outcomes.family import FamilyOutcome
+from core.models.regression.outcomes.outcome import Evaluated
 from core.result import Notice
 
 _STEP = 1e-5

@@ -15,10 +15,10 @@ from core.formula.frame import ModelFrame
 from core.formula.parser import parse_formula
 from core.formula.tree import Call, Node
 from core.likelihoods.family import COUNTS
-from core.models.regression.category_outcome import CategoryOutcome, OrdinalOutcome
-from core.models.regression.family_outcome import FamilyOutcome
 from core.models.regression.fitted import RegressionFit
-from core.models.regression.outcome import Evaluated
+from core.models.regression.outcomes.categories import CategoryOutcome, OrdinalOutcome
+from core.models.regression.outcomes.family import FamilyOutcome
+from core.models.regression.outcomes.outcome import Evaluated
 from core.result import Fitted, PredictionOptions, tidy
 
 _MOST_THRESHOLDS = 40

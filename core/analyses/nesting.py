@@ -7,7 +7,7 @@ import numpy as np
 from core.arrays import Indices, Vector
 from core.models.regression.fitted import RegressionFit
 from core.models.regression.mixed import mixed_terms
-from core.models.regression.outcome import Evaluated
+from core.models.regression.outcomes.outcome import Evaluated
 from core.models.regression.spec import RegressionSpec
 
 _LIMITS = {("poisson", "negative_binomial"), ("binomial", "beta_binomial"), ("gaussian", "student_t")}

@@ -12,8 +12,8 @@ from core.analyses.analysis import AnalysisSpec, FinishedFit, FitSummary
 from core.analyses.predictive import prediction_interval, unseen_covariances
 from core.data import Data, Schema
 from core.errors import InputError, quoted
-from core.models.regression.family_outcome import FamilyOutcome
 from core.models.regression.fitted import RegressionFit
+from core.models.regression.outcomes.family import FamilyOutcome
 from core.numerics.threads import chunks
 from core.progress import Run
 from core.result import Notice, PredictionOptions, Result, tidy

@@ -10,9 +10,9 @@ from scipy import special, stats
 from core.arrays import Matrix, Vector
 from core.likelihoods.links import IDENTITY
 from core.linalg.strips import StripMatrix
-from core.models.regression.family_outcome import FamilyOutcome
 from core.models.regression.fitted import RegressionFit
-from core.models.regression.outcome import Evaluated
+from core.models.regression.outcomes.family import FamilyOutcome
+from core.models.regression.outcomes.outcome import Evaluated
 from core.numerics.wald import critical_value
 
 _REACH, _FINEST, _SOBOL_POINTS = 6.0, 0.05, 128

@@ -15,7 +15,7 @@ from core.models.association.binomial import BinomialFit, DivergenceLink, fit_bi
 from core.models.association.scale import KATERI, Power, choose_power
 from core.models.kind import ModelSpec
 from core.models.quantile.linear import LinearFormula, LinearPart
-from core.models.regression.predictions import prediction_rows
+from core.models.regression.outcomes.predictions import prediction_rows
 from core.numerics.wald import interval, wald_columns
 from core.progress import Run
 from core.result import Capability, Fitted, Notice, Prediction, PredictionOptions, PredictionType, Result, tidy

@@ -18,10 +18,10 @@ from core.likelihoods.copula_rows import copula_function
 from core.likelihoods.joined import DEPENDENCE, JoinedFamily, JoinedLikelihood
 from core.likelihoods.links import Link
 from core.models.regression.censored_outcome import CensoredOutcome
-from core.models.regression.family_outcome import FamilyOutcome
 from core.models.regression.fitted import RegressionFit
-from core.models.regression.outcome import Evaluated, Outcome
-from core.models.regression.predictions import by_delta_method, prediction_rows, through_link
+from core.models.regression.outcomes.family import FamilyOutcome
+from core.models.regression.outcomes.outcome import Evaluated, Outcome
+from core.models.regression.outcomes.predictions import by_delta_method, prediction_rows, through_link
 from core.models.regression.problem import Problem
 from core.numerics.wald import interval
 from core.plots.marks import histogram

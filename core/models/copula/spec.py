@@ -23,7 +23,7 @@ from core.models.regression.estimators.boosting import BoostingEstimator
 from core.models.regression.estimators.likelihood import LikelihoodEstimator
 from core.models.regression.estimators.penalized import PenalizedEstimator
 from core.models.regression.family_choice import LinkName
-from core.models.regression.family_outcome import FamilyOutcome
+from core.models.regression.outcomes.family import FamilyOutcome
 from core.models.regression.problem import Plan, RowChoice
 from core.models.regression.response_model import ResponseModel
 from core.models.regression.spec import RegressionSpec

@@ -14,7 +14,7 @@ from core.formula.frame import ModelFrame
 from core.formula.tree import Name, Node
 from core.models.curves.expression import CurveExpression, names_in
 from core.models.kind import ModelSpec
-from core.models.regression.predictions import prediction_rows
+from core.models.regression.outcomes.predictions import prediction_rows
 from core.models.regression.problem import RowChoice
 from core.numerics.wald import interval
 from core.plots import marks

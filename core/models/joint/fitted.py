@@ -17,7 +17,7 @@ from core.models.joint.dynamic import Landmarked
 from core.models.joint.reading import CohortReader
 from core.models.joint.structure import JointStructure
 from core.models.kind import ModelSpec
-from core.models.regression.predictions import prediction_rows
+from core.models.regression.outcomes.predictions import prediction_rows
 from core.numerics.wald import interval, probability_interval
 from core.progress import Run
 from core.result import Capability, Fitted, Notice, Prediction, PredictionOptions, PredictionType, Result, tidy

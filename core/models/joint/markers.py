@@ -18,9 +18,9 @@ from core.formula.tree import Name, Node
 from core.likelihoods.family import Family, Response
 from core.linalg.objective import Quadratic
 from core.models.joint.parts import JointMarker, MarkerAssociation
-from core.models.regression.family_outcome import FamilyOutcome
+from core.models.regression.outcomes.family import FamilyOutcome
+from core.models.regression.outcomes.response import ResponseReader
 from core.models.regression.problem import Plan
-from core.models.regression.response import ResponseReader
 from core.models.regression.response_model import ResponseModel
 from core.numerics.quadrature import uniform_rule
 from core.progress import silent

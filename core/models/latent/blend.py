@@ -10,9 +10,9 @@ from scipy import special
 from core.arrays import Matrix, Vector
 from core.likelihoods.distributions import OwnDistribution, log_density_of, probability_of
 from core.likelihoods.family import Distribution, Family
-from core.models.regression.category_outcome import MultinomialOutcome
-from core.models.regression.family_outcome import FamilyOutcome
-from core.models.regression.outcome import Evaluated
+from core.models.regression.outcomes.categories import MultinomialOutcome
+from core.models.regression.outcomes.family import FamilyOutcome
+from core.models.regression.outcomes.outcome import Evaluated
 
 StateOutcome: TypeAlias = FamilyOutcome | MultinomialOutcome
 

@@ -15,7 +15,7 @@ from core.likelihoods.rows import RowLikelihood
 from core.linalg.design import Design
 from core.linalg.penalty import Penalties
 from core.models.latent.blend import StateOutcome
-from core.models.regression.family_outcome import FamilyOutcome
+from core.models.regression.outcomes.family import FamilyOutcome
 from core.numerics.compiled import kernel
 from core.numerics.special import HALF_LOG_TWO_PI
 

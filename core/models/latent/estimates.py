@@ -23,7 +23,7 @@ from core.models.latent.switching import Posterior
 from core.models.regression.fitted import RegressionFit
 from core.models.regression.mixed import mixed_terms, random_effect_table, variance_tables
 from core.models.regression.smooth_table import smooth_table
-from core.models.regression.tables import aliasing_warnings, coefficient_table
+from core.models.regression.summary.coefficients import aliasing_warnings, coefficient_table
 from core.models.series.gradient_fit import ANCHORED_SHARE
 from core.numerics.wald import interval
 from core.progress import Run

@@ -17,9 +17,9 @@ from core.models.latent.membership import mixed
 from core.models.latent.reading import Reading
 from core.models.latent.spec import RegressionStatesSpec
 from core.models.latent.switching import Logits, Posterior, Switching
-from core.models.regression.family_outcome import FamilyOutcome
 from core.models.regression.fitted import RegressionFit
-from core.models.regression.predictions import without_errors
+from core.models.regression.outcomes.family import FamilyOutcome
+from core.models.regression.outcomes.predictions import without_errors
 from core.progress import Run
 from core.result import Fitted, Notice, Prediction, PredictionOptions, PredictionType, Result, tidy
 

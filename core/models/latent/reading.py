@@ -14,9 +14,9 @@ from core.models.latent.blend import Blend, blended_mean, has_quantiles, observe
 from core.models.latent.estimates import probability_columns, standard_errors
 from core.models.latent.layout import Layout
 from core.models.latent.switching import Posterior, Switching
-from core.models.regression.family_outcome import FamilyOutcome, quantile_residuals
-from core.models.regression.outcome import Evaluated
-from core.models.regression.predictions import without_errors
+from core.models.regression.outcomes.family import FamilyOutcome, quantile_residuals
+from core.models.regression.outcomes.outcome import Evaluated
+from core.models.regression.outcomes.predictions import without_errors
 from core.numerics.wald import interval
 from core.result import Notice, PredictionOptions, tidy
 

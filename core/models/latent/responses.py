@@ -15,8 +15,8 @@ from core.formula.parser import parse_formula
 from core.formula.tree import Name, Node
 from core.likelihoods.families.continuous import wrapped
 from core.models.latent.blend import StateOutcome
-from core.models.regression.category_outcome import MultinomialOutcome
-from core.models.regression.family_outcome import FamilyOutcome
+from core.models.regression.outcomes.categories import MultinomialOutcome
+from core.models.regression.outcomes.family import FamilyOutcome
 from core.models.regression.problem import Plan, RowChoice
 from core.models.regression.response_model import ResponseModel
 from core.spec import ColumnName, Spec

@@ -22,11 +22,11 @@ from core.models.latent.layout import Layout, dense_logits, logit_request
 from core.models.latent.objective import LatentObjective
 from core.models.latent.responses import StateResponse
 from core.models.latent.switching import Logits
-from core.models.regression.family_outcome import FamilyOutcome
 from core.models.regression.fitted import RegressionFit
 from core.models.regression.mixed import require_identified
+from core.models.regression.outcomes.family import FamilyOutcome
+from core.models.regression.outcomes.response import ResponseReader
 from core.models.regression.problem import Plan, RowChoice
-from core.models.regression.response import ResponseReader
 from core.result import Notice
 from core.terms.predictors import learn_predictors
 from core.terms.requests import PredictorRequest

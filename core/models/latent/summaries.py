@@ -11,8 +11,8 @@ from core.models.latent.emission import RegressionEmission
 from core.models.latent.estimates import Block, Estimates, probability_columns, standard_errors
 from core.models.latent.fitted import LatentFit
 from core.models.latent.switching import against_first, softmax
-from core.models.regression.family_outcome import FamilyOutcome
 from core.models.regression.fitted import RegressionFit
+from core.models.regression.outcomes.family import FamilyOutcome
 from core.models.series.serial import SURPRISING, autocorrelation_check
 from core.numerics.wald import interval
 from core.progress import Run

@@ -17,8 +17,8 @@ from core.likelihoods.event_times import at_or_before
 from core.models.multistate.hazard_model import ENTRY, TRANSITION, HazardFit, renumbered
 from core.models.multistate.probabilities import CumulativeHazards, StateSpace, by_magnitude
 from core.models.regression.cox.event_time_rows import original
+from core.models.regression.outcomes.predictions import prediction_rows
 from core.models.regression.plots.smooths import smooth_plot
-from core.models.regression.predictions import prediction_rows
 from core.numerics.rubin import rubins_rules
 from core.numerics.wald import critical_value, probability_interval
 from core.plots import marks

@@ -24,7 +24,7 @@ from core.models.multistate.hazard_model import (
     HazardModel,
 )
 from core.models.multistate.histories import MOST_TRANSITIONS, Histories, HistoryColumns, named
-from core.models.regression.estimator import Estimator
+from core.models.regression.estimators.estimator import Estimator
 from core.models.regression.estimators.likelihood import LikelihoodEstimator
 from core.models.regression.problem import Plan
 from core.models.regression.spec import AnyEstimator, RegressionSpec

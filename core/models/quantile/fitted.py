@@ -15,7 +15,7 @@ from core.formula.tree import Node
 from core.models.kind import ModelSpec
 from core.models.quantile.linear import LinearPart
 from core.models.quantile.solver import check_loss
-from core.models.regression.predictions import prediction_rows
+from core.models.regression.outcomes.predictions import prediction_rows
 from core.models.regression.problem import RowChoice
 from core.numerics.wald import interval
 from core.plots import marks

@@ -11,10 +11,10 @@ from core.likelihoods.family import ExponentialFamily, Family
 from core.likelihoods.links import LINKS, LOG
 from core.likelihoods.registry import FAMILIES
 from core.likelihoods.zeros import WithZeros, ZeroForm
-from core.models.regression.category_outcome import MOST_CATEGORIES, MultinomialOutcome, OrdinalOutcome
-from core.models.regression.family_outcome import FamilyOutcome
-from core.models.regression.outcome import Outcome
-from core.models.regression.response import ResponseReader
+from core.models.regression.outcomes.categories import MOST_CATEGORIES, MultinomialOutcome, OrdinalOutcome
+from core.models.regression.outcomes.family import FamilyOutcome
+from core.models.regression.outcomes.outcome import Outcome
+from core.models.regression.outcomes.response import ResponseReader
 from core.spec import ColumnName, FormulaText, Spec, one_of
 
 CATEGORY_LINKS = {"ordinal": ("logit", "probit", "cloglog", "cauchit"), "multinomial": ("logit",)}

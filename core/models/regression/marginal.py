@@ -8,7 +8,7 @@ import polars as pl
 
 from core.arrays import Matrix
 from core.errors import InputError
-from core.models.regression.outcome import Evaluated, Outcome
+from core.models.regression.outcomes.outcome import Evaluated, Outcome
 from core.numerics.quadrature import normal_rule
 from core.result import PredictionOptions, tidy
 

@@ -15,7 +15,7 @@ from core.formula.operators import as_number
 from core.formula.tree import Constant, Name, Node
 from core.likelihoods.likelihood import Likelihood
 from core.linalg.design import Design
-from core.models.regression.outcome import Outcome
+from core.models.regression.outcomes.outcome import Outcome
 from core.stored import Storable
 from core.terms.predictors import Predictors, learn_predictors
 from core.terms.random.residual import ResidualRequest

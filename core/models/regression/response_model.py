@@ -15,9 +15,9 @@ from core.models.regression.censored_outcome import CensoredOutcome, DaysAliveOu
 from core.models.regression.censored_response import SpellBounds, StayBounds, bounds_reader
 from core.models.regression.cox.plan import CoxPlan, mentions
 from core.models.regression.family_choice import FamilyChoice, FamilyName
-from core.models.regression.outcome import Outcome
+from core.models.regression.outcomes.outcome import Outcome
+from core.models.regression.outcomes.response import SIMULATED
 from core.models.regression.problem import Plan, RowChoice
-from core.models.regression.response import SIMULATED
 from core.models.regression.survival_response import SurvivalReader
 from core.spec import one_of
 from core.terms.requests import PredictorRequest

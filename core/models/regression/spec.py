@@ -12,7 +12,7 @@ from core.errors import InputError, blaming
 from core.estimators.sandwich import CovarianceType
 from core.formula.tree import Name
 from core.models.kind import ModelSpec
-from core.models.regression.estimator import Estimator
+from core.models.regression.estimators.estimator import Estimator
 from core.models.regression.estimators.likelihood import LikelihoodEstimator
 from core.models.regression.nonlinear_smooths import configure_smooths
 from core.models.regression.problem import Plan, RowChoice

@@ -20,8 +20,8 @@ from core.linalg.design import Design
 from core.linalg.objective import Objective
 from core.linalg.strips import Strip
 from core.models.regression.cox.plan import identified
-from core.models.regression.outcome import Evaluated, Outcome
-from core.models.regression.predictions import prediction_rows, through_link
+from core.models.regression.outcomes.outcome import Evaluated, Outcome
+from core.models.regression.outcomes.predictions import prediction_rows, through_link
 from core.models.regression.problem import Plan, Problem
 from core.result import PredictionOptions, PredictionType
 

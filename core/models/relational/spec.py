@@ -16,9 +16,9 @@ from core.formula.tree import Name
 from core.models.kind import ModelSpec
 from core.models.multistate.hazard_model import with_terms
 from core.models.regression.fitted import RegressionFit
-from core.models.regression.likelihood_result import fit_by_likelihood
 from core.models.regression.problem import RowChoice
 from core.models.regression.spec import RegressionSpec
+from core.models.regression.summary.result import fit_by_likelihood
 from core.models.relational.choices import EVENT, IS_CASE, EventOutcome, EventPlan
 from core.models.relational.fitted import RelationalFit
 from core.models.relational.goodness_of_fit import goodness_of_fit

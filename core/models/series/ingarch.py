@@ -16,7 +16,7 @@ from core.formula.frame import ModelFrame
 from core.formula.tree import Node
 from core.models.kind import ModelSpec
 from core.models.latent.layout import columns_in
-from core.models.regression.family_outcome import quantile_residuals
+from core.models.regression.outcomes.family import quantile_residuals
 from core.models.series.columns import PlainFormula, Whitening, counts_of
 from core.models.series.forecasts import PATHS, forecast_table, series_plot
 from core.models.series.gradient_fit import best_maximum, jacobian

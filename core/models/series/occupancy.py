@@ -23,7 +23,7 @@ from core.models.latent.smoothness import choose_smoothness
 from core.models.regression.fitted import RegressionFit
 from core.models.regression.problem import Plan, Problem, RowChoice
 from core.models.regression.response_model import ResponseModel
-from core.models.regression.tables import aliasing_warnings, coefficient_table
+from core.models.regression.summary.coefficients import aliasing_warnings, coefficient_table
 from core.models.series.gradient_fit import ANCHOR, GAIN, GradientObjective, Maximum, jacobian, shares_of
 from core.models.series.occupancy_model import Changes, OccupancyLikelihood
 from core.models.series.stochastic_em import PoissonPart, stochastic_em

@@ -16,10 +16,10 @@ from core.formula.tree import Call, Constant, Name
 from core.models.kind import ModelSpec
 from core.models.regression.family_choice import FamilyChoice
 from core.models.regression.fitted import RegressionFit
-from core.models.regression.likelihood_result import fit_by_likelihood
 from core.models.regression.problem import Plan, Problem
 from core.models.regression.spec import RegressionSpec
-from core.models.regression.tables import coefficient_table
+from core.models.regression.summary.coefficients import coefficient_table
+from core.models.regression.summary.result import fit_by_likelihood
 from core.models.spatial.adjusted import SpatialPlusFit, SpatialTrends, restricted
 from core.progress import Run
 from core.result import Result, tidy

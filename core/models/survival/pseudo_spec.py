@@ -16,15 +16,15 @@ from core.linalg.symmetric import DenseInverse
 from core.models.kind import ModelSpec
 from core.models.regression.cox.fitted import converted
 from core.models.regression.fitted import RegressionFit
-from core.models.regression.likelihood_result import likelihood_result
 from core.models.regression.mixed import require_identified
 from core.models.regression.nonlinear_smooths import settled
 from core.models.regression.problem import Plan, Problem, RowChoice
 from core.models.regression.response_model import LevelName
-from core.models.regression.runaway import not_converged
 from core.models.regression.spec import RegressionSpec
+from core.models.regression.summary.coefficients import coefficient_table
+from core.models.regression.summary.result import likelihood_result
+from core.models.regression.summary.runaway import not_converged
 from core.models.regression.survival_response import SurvivalReader
-from core.models.regression.tables import coefficient_table
 from core.models.survival.jackknife import Estimand
 from core.models.survival.moment_posterior import MomentPosterior
 from core.models.survival.pseudo_outcome import PseudoFit, PseudoInference, PseudoOutcome

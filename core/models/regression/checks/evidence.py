@@ -15,7 +15,7 @@ from core.likelihoods.likelihood import Likelihood
 from core.likelihoods.rows import RowLikelihood
 from core.linalg.design import Design
 from core.linalg.symmetric import Inverse
-from core.models.regression.outcome import Evaluated
+from core.models.regression.outcomes.outcome import Evaluated
 
 if TYPE_CHECKING:
     from core.models.regression.fitted import RegressionFit

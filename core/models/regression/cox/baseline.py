@@ -11,7 +11,7 @@ from scipy import sparse
 from core.arrays import Indices, Matrix, Vector
 from core.likelihoods.cox import RiskMeans
 from core.likelihoods.event_times import at_or_before, running_sums
-from core.models.regression.outcome import Evaluated
+from core.models.regression.outcomes.outcome import Evaluated
 from core.models.regression.strata import Strata
 from core.numerics.wald import critical_value
 from core.result import tidy

@@ -15,7 +15,7 @@ from core.linalg.symmetric import Inverse
 from core.models.regression.cox.event_time_rows import original, repeated, with_columns
 from core.models.regression.cox.proportional_hazards import proportional_hazards_plot, term_directions
 from core.models.regression.fitted import RegressionFit
-from core.models.regression.outcome import Evaluated
+from core.models.regression.outcomes.outcome import Evaluated
 from core.plots import marks
 from core.plots.fields import Axis
 from core.progress import Run

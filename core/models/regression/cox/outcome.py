@@ -22,8 +22,8 @@ from core.models.regression.cox.event_time_rows import CopiedFrame, copied_spell
 from core.models.regression.cox.fitted import CoxFit, converted
 from core.models.regression.cox.proportional_hazards import proportional_hazards, proportional_hazards_check
 from core.models.regression.fitted import RegressionFit
-from core.models.regression.outcome import Evaluated, Outcome
-from core.models.regression.predictions import prediction_rows, through_link
+from core.models.regression.outcomes.outcome import Evaluated, Outcome
+from core.models.regression.outcomes.predictions import prediction_rows, through_link
 from core.models.regression.problem import Problem
 from core.models.regression.strata import Strata
 from core.models.regression.survival_measures import survival_measures

@@ -13,12 +13,12 @@ from core.estimators.bias_reduction import reduce_bias
 from core.estimators.likelihood_fit import fit_likelihood
 from core.likelihoods.glm import GlmLikelihood
 from core.likelihoods.links import IDENTITY
-from core.models.regression.estimator import Estimator
-from core.models.regression.family_outcome import FamilyOutcome
-from core.models.regression.inference import Inference
-from core.models.regression.likelihood_result import likelihood_result
+from core.models.regression.estimators.estimator import Estimator
+from core.models.regression.outcomes.family import FamilyOutcome
 from core.models.regression.problem import Plan, Problem
-from core.models.regression.runaway import not_converged
+from core.models.regression.summary.inference import Inference
+from core.models.regression.summary.result import likelihood_result
+from core.models.regression.summary.runaway import not_converged
 from core.progress import Run
 from core.result import Result
 

@@ -10,7 +10,7 @@ from core.data import Data
 from core.errors import InputError
 from core.estimators.selection.boosting import BoostingTask
 from core.estimators.selection.folds import Splitter
-from core.models.regression.estimator import Estimator
+from core.models.regression.estimators.estimator import Estimator
 from core.models.regression.problem import Plan
 from core.models.regression.selection.base_learners import anchored, block_requests, confounder
 from core.models.regression.selection.boosted_fit import BoostingRun, StabilitySelection

@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING, Literal
 
 from core.data import Data
-from core.models.regression.estimator import Estimator
-from core.models.regression.likelihood_result import fit_by_likelihood
+from core.models.regression.estimators.estimator import Estimator
 from core.models.regression.problem import Plan
+from core.models.regression.summary.result import fit_by_likelihood
 from core.progress import Run
 from core.result import Result
 

@@ -13,8 +13,8 @@ from core.formula.tree import Name, Node
 from core.likelihoods.family import COUNTS
 from core.models.regression.checks.evidence import Evidence
 from core.models.regression.checks.variables import columns_in, numeric_nodes
-from core.models.regression.family_outcome import FamilyOutcome
-from core.models.regression.outcome import Evaluated
+from core.models.regression.outcomes.family import FamilyOutcome
+from core.models.regression.outcomes.outcome import Evaluated
 from core.models.regression.plots.smooths import smooth_plot
 from core.plots import of_residuals
 from core.plots.compose import layer

@@ -14,8 +14,8 @@ from core.models.kind import ModelSpec
 from core.models.regression.checks.diagnosis import diagnosed
 from core.models.regression.fitted import RegressionFit
 from core.models.regression.selection.fixed_part import FixedPart
-from core.models.regression.statistics import constant_parameters
-from core.models.regression.tables import coefficient_table
+from core.models.regression.summary.coefficients import coefficient_table
+from core.models.regression.summary.statistics import constant_parameters
 from core.progress import Run
 from core.result import Notice, Result, VegaLite
 

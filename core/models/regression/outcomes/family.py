@@ -18,17 +18,17 @@ from core.likelihoods.family import Distribution, ExponentialFamily, Family
 from core.likelihoods.glm import GlmLikelihood
 from core.likelihoods.links import IDENTITY, LOG, LOGIT, Link
 from core.likelihoods.rows import RowLikelihood
-from core.models.regression.frequencies import count_frequencies
-from core.models.regression.outcome import Evaluated, Outcome
-from core.models.regression.parameter_limits import explain_limits
-from core.models.regression.predictions import (
+from core.models.regression.outcomes.frequencies import count_frequencies
+from core.models.regression.outcomes.outcome import Evaluated, Outcome
+from core.models.regression.outcomes.parameter_limits import explain_limits
+from core.models.regression.outcomes.predictions import (
     by_delta_method,
     on_log_scale,
     prediction_rows,
     through_link,
     without_errors,
 )
-from core.models.regression.response import ResponseReader
+from core.models.regression.outcomes.response import ResponseReader
 from core.result import Capability, PredictionOptions, PredictionType, Result
 
 if TYPE_CHECKING:

@@ -24,11 +24,11 @@ from core.likelihoods.categories import (
     UnorderedCategories,
 )
 from core.likelihoods.links import IDENTITY, LINKS, LOGIT, Link
-from core.models.regression.family_outcome import quantile_residuals
-from core.models.regression.frequencies import frequency_table
-from core.models.regression.outcome import Evaluated, Outcome
-from core.models.regression.predictions import prediction_rows, through_link, without_errors
-from core.models.regression.response import SIMULATED
+from core.models.regression.outcomes.family import quantile_residuals
+from core.models.regression.outcomes.frequencies import frequency_table
+from core.models.regression.outcomes.outcome import Evaluated, Outcome
+from core.models.regression.outcomes.predictions import prediction_rows, through_link, without_errors
+from core.models.regression.outcomes.response import SIMULATED
 from core.numerics.threads import chunks
 from core.numerics.wald import interval
 from core.result import Capability, Notice, PredictionOptions, PredictionType, Result

@@ -9,7 +9,7 @@ import polars as pl
 from core.arrays import Matrix, Vector
 from core.formula.frame import ModelFrame
 from core.likelihoods.links import Link
-from core.models.regression.outcome import Evaluated
+from core.models.regression.outcomes.outcome import Evaluated
 from core.numerics.wald import interval
 from core.result import tidy
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from core.likelihoods.glm import GlmLikelihood
 from core.models.regression.fitted import RegressionFit
-from core.models.regression.inference import Inference
+from core.models.regression.summary.inference import Inference
 from core.result import LikelihoodType
 from core.terms.fixed import INTERCEPT
 from core.terms.parametric import Parametric

@@ -1,0 +1,1 @@
+"""The response's side of a regression: how each sort of response is read, scored and predicted."""

@@ -1,0 +1,1 @@
+"""From a maximised likelihood to a result: covariances, statistics, tables and warnings."""
