@@ -1,1 +1,1 @@
-"""Follow-up jobs on finished fits. A module adds its own in a list `ANALYSES` of `AnalysisSpec` classes."""
+"""Follow-up jobs on finished fits. Each is an `AnalysisSpec`, listed in `kinds.py`."""

@@ -15,16 +15,16 @@ from core.models.association.binomial import BinomialFit, DivergenceLink, fit_bi
 from core.models.association.scale import KATERI, Power, choose_power
 from core.models.kind import ModelSpec
 from core.models.quantile.linear import LinearFormula, LinearPart
+from core.models.refittable import Refittable
 from core.models.regression.outcomes.predictions import prediction_rows
 from core.numerics.wald import interval, wald_columns
 from core.progress import Run
-from core.result import Capability, Fitted, Notice, Prediction, PredictionOptions, PredictionType, Result, tidy
+from core.result import Capability, Notice, Prediction, PredictionOptions, PredictionType, Result, tidy
 from core.spec import ColumnName, FormulaText
 
 
 @dataclass(frozen=True, eq=False)
-class ScaledBinaryFit(Fitted):
-    spec: ModelSpec
+class ScaledBinaryFit(Refittable):
     part: LinearPart
     memory: dict[str, Any]
     link: DivergenceLink
@@ -39,9 +39,6 @@ class ScaledBinaryFit(Fitted):
     @property
     def prediction_types(self) -> tuple[PredictionType, ...]:
         return ("response", "link")
-
-    def refit(self, data: Data, run: Run) -> Result:
-        return self.spec.fit(data, run)
 
     def predict(self, data: Data, options: PredictionOptions) -> Prediction:
         frame = ModelFrame(data, self.part.variables, self.memory)

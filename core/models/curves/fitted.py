@@ -13,7 +13,7 @@ from core.data import Data
 from core.formula.frame import ModelFrame
 from core.formula.tree import Name, Node
 from core.models.curves.expression import CurveExpression, names_in
-from core.models.kind import ModelSpec
+from core.models.refittable import Refittable
 from core.models.regression.outcomes.predictions import prediction_rows
 from core.models.regression.problem import RowChoice
 from core.numerics.wald import interval
@@ -24,20 +24,17 @@ from core.plots.style import GREY
 from core.progress import Run
 from core.result import (
     Capability,
-    Fitted,
     Notice,
     Prediction,
     PredictionOptions,
     PredictionType,
-    Result,
     VegaLite,
     tidy,
 )
 
 
 @dataclass(frozen=True, eq=False)
-class NonlinearFit(Fitted):
-    spec: ModelSpec
+class NonlinearFit(Refittable):
     response: Node
     curve: CurveExpression
     rows: RowChoice
@@ -111,9 +108,6 @@ class NonlinearFit(Fitted):
             for z in special.ndtri(options.probabilities)
         ]
         return Prediction(prediction_rows(frame, parts, probability=options.probabilities), warnings)
-
-    def refit(self, data: Data, run: Run) -> Result:
-        return self.spec.fit(data, run)
 
     def simulate(self, data: Data, generator: np.random.Generator) -> Data:
         frame, value, _, spread = self._observed(data)

@@ -12,9 +12,9 @@ from core.data import Data
 from core.errors import InputError, listed
 from core.formula.frame import ModelFrame
 from core.formula.tree import Node
-from core.models.kind import ModelSpec
 from core.models.quantile.linear import LinearPart
 from core.models.quantile.solver import check_loss
+from core.models.refittable import Refittable
 from core.models.regression.outcomes.predictions import prediction_rows
 from core.models.regression.problem import RowChoice
 from core.numerics.wald import interval
@@ -26,20 +26,17 @@ from core.plots.thinning import evenly
 from core.progress import Run
 from core.result import (
     Capability,
-    Fitted,
     Notice,
     Prediction,
     PredictionOptions,
     PredictionType,
-    Result,
     VegaLite,
     tidy,
 )
 
 
 @dataclass(frozen=True, eq=False)
-class QuantileCurves(Fitted):
-    spec: ModelSpec
+class QuantileCurves(Refittable):
     response: Node
     rows: RowChoice
     memory: dict[str, Any]
@@ -82,9 +79,6 @@ class QuantileCurves(Fitted):
         ordered = np.array([part["estimate"] for part in parts])[np.argsort(wanted)]
         warnings = [*dict.fromkeys(frame.warnings), *crossing_warnings(ordered)]
         return Prediction(prediction_rows(frame, parts, probability=wanted), warnings)
-
-    def refit(self, data: Data, run: Run) -> Result:
-        return self.spec.fit(data, run)
 
     def validate(self, training: Data, held_out: Data) -> dict[str, float]:
         frame = self._observed(held_out)

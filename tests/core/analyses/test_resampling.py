@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from scipy import stats
 
-from core.analyses.resampling import Resampler
+from core.analyses.resampling.resampler import Resampler
 from core.errors import InputError
 from core.progress import Run
 from tests.support.analyses import analyse, finished

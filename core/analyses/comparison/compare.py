@@ -9,8 +9,8 @@ import polars as pl
 from scipy import special
 
 from core.analyses.analysis import AnalysisSpec, FinishedFit, FitSummary
-from core.analyses.comparability import refusal, require_same_observations, require_same_summaries
-from core.analyses.nesting import Candidate, is_at_boundary, is_nested
+from core.analyses.comparison.comparability import refusal, require_same_observations, require_same_summaries
+from core.analyses.comparison.nesting import Candidate, is_at_boundary, is_nested
 from core.analyses.regressions import frequencies_of
 from core.data import Schema
 from core.errors import InputError, quoted
@@ -166,6 +166,3 @@ def _tests(
         notes["No test is given: that needs regressions fitted by likelihood, with one nested in another."] = None
     nested = pl.Series(against, dtype=pl.String)
     return tidy(against=nested, statistic=statistic, df=df, p_value=special.chdtrc(df, statistic)), list(notes)
-
-
-ANALYSES = [CompareAnalysis]

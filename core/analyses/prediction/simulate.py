@@ -74,6 +74,3 @@ def _responses(fit: FinishedFit, data: Data, drawn: Data) -> list[pl.Series]:
         for column in drawn.frame
         if column.name not in before or not column.equals(before[column.name])
     ]
-
-
-ANALYSES = [SimulateAnalysis]

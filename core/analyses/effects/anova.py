@@ -102,6 +102,3 @@ class TermTester:
 def _with_squares(rows: list[tuple[object, ...]], phi: float | None) -> pl.DataFrame:
     table = tidy(**dict(zip(("parameter", "term", *Test._fields), map(list, zip(*rows, strict=True)), strict=True)))
     return table if phi is None else table.with_columns(sum_of_squares=pl.col("statistic") * pl.col("df") * phi)
-
-
-ANALYSES = [AnovaAnalysis]

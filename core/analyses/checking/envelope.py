@@ -9,7 +9,7 @@ from pydantic import Field
 from scipy import special
 
 from core.analyses.analysis import AnalysisSpec, FinishedFit, FitSummary, joined
-from core.analyses.comparability import require_same_observations, require_same_summaries
+from core.analyses.comparison.comparability import require_same_observations, require_same_summaries
 from core.analyses.regressions import observations_of
 from core.analyses.replicates import Tally, chunked, each_replicate
 from core.arrays import Vector
@@ -128,6 +128,3 @@ def _plot(table: pl.DataFrame, title: str) -> VegaLite:
     x, label = Axis("quantile", "Half-normal quantile"), "Absolute quantile residual"
     band = lines(table, x, Axis("median", label), band=("lower", "upper"), colour=GREY, dashed=True)
     return layer(band, points(table, x, Axis("residual", label)), title=title)
-
-
-ANALYSES = [EnvelopeAnalysis]

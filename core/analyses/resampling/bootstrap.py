@@ -11,10 +11,10 @@ from pydantic import Field, model_validator
 
 from core.analyses.analysis import AnalysisSpec, FinishedFit, FitSummary
 from core.analyses.linear.estimates import with_ratios
-from core.analyses.quick_refits import LOST_LEVEL, SEPARATED, QuickRefits
 from core.analyses.regressions import observations_of
 from core.analyses.replicates import Tally, chunked, each_replicate
-from core.analyses.resampling import Resampler
+from core.analyses.resampling.quick_refits import LOST_LEVEL, SEPARATED, QuickRefits
+from core.analyses.resampling.resampler import Resampler
 from core.arrays import Indices, Matrix, Vector
 from core.data import Schema
 from core.errors import FitError, InputError, blaming
@@ -202,6 +202,3 @@ def _estimated(table: Callable[[str], pl.DataFrame], names: Sequence[str]) -> Ma
 def _keys(table: pl.DataFrame, name: str) -> pl.DataFrame:
     """The columns that say what each row is, which come before its estimate."""
     return table[:, : table.columns.index(_ESTIMATES[name])]
-
-
-ANALYSES = [BootstrapAnalysis]

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from core import levels
 from core.analyses.analysis import AnalysisSpec, FinishedFit, FitSummary, joined
-from core.analyses.anova import TermTester, TestChoice
+from core.analyses.effects.anova import TermTester, TestChoice
 from core.analyses.linear.contrasts import contrast_weights
 from core.analyses.linear.estimates import Estimates
 from core.analyses.linear.fixed_part import FixedBlock
@@ -200,6 +200,3 @@ def _forest(table: pl.DataFrame) -> VegaLite:
     ratio = Axis("ratio", f"{table['ratio_type'][0].capitalize()} ratio", log=True)
     shown = shown.filter(pl.col("std_error").is_not_null())
     return intervals(shown, label, ratio, ends=("ratio_lower", "ratio_upper"), group=group, reference=1, title=title)
-
-
-ANALYSES = [SubgroupsAnalysis]

@@ -10,9 +10,9 @@ from pydantic import Field, model_validator
 
 from core import levels
 from core.analyses.analysis import AnalysisSpec, FinishedFit, FitSummary, joined
-from core.analyses.held_out import predictable, row_scores
 from core.analyses.regressions import observations_of
 from core.analyses.replicates import Tally, chunked, each_replicate
+from core.analyses.resampling.held_out import predictable, row_scores
 from core.arrays import Indices
 from core.data import Data, Schema
 from core.errors import FitError, InputError, blaming
@@ -201,6 +201,3 @@ def _plots(rows: pl.DataFrame, level: float) -> dict[str, VegaLite]:
         rows, Axis("prediction", "Held-out prediction"), Axis("observed", "Observed"), title="Cross-validation"
     )
     return {"predictions": layer(cloud, diagonal(known.min(), known.max()))}
-
-
-ANALYSES = [CrossValidationAnalysis]

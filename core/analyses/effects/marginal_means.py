@@ -221,6 +221,3 @@ def _notes(grid: ReferenceGrid, link: Link | None) -> list[str]:
     if grid.block.parameter in grid.fit.outcome.absorbed:
         notes.append("This model has no intercept, so only differences between its means have a meaning.")
     return notes
-
-
-ANALYSES = [MarginalMeansAnalysis]

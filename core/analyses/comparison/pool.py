@@ -57,6 +57,3 @@ class PoolAnalysis(AnalysisSpec):
         if not table["between_variance"].sum():
             warnings.append(Notice("no_variation", "The fits are identical, so imputation added no uncertainty."))
         return Result({"n_imputations": len(fits)}, {"coefficients": table}, warnings)
-
-
-ANALYSES = [PoolAnalysis]

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from core.analyses.analysis import FinishedFit
-from core.analyses.predictive import Mixture, unseen_covariances, with_predictors
+from core.analyses.prediction.predictive import Mixture, unseen_covariances, with_predictors
 from core.analyses.regressions import complete_frame, frequencies_of
 from core.arrays import Matrix, Vector
 from core.data import Data

@@ -9,7 +9,7 @@ import polars as pl
 from pydantic import Field
 
 from core.analyses.analysis import AnalysisSpec, FinishedFit, FitSummary
-from core.analyses.predictive import prediction_interval, unseen_covariances
+from core.analyses.prediction.predictive import prediction_interval, unseen_covariances
 from core.data import Data, Schema
 from core.errors import InputError, quoted
 from core.models.regression.fitted import RegressionFit
@@ -105,6 +105,3 @@ def _with_intervals(fit: object, data: Data, rows: pl.DataFrame, options: Predic
             ends.append(at.frame.in_place(np.array(prediction_interval(fit.outcome, at, covariances, options.level))))
     lower, upper = np.hstack(ends)
     return rows.hstack(tidy(prediction_lower=lower, prediction_upper=upper))
-
-
-ANALYSES = [PredictAnalysis]

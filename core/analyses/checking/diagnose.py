@@ -97,6 +97,3 @@ class DiagnoseAnalysis(AnalysisSpec):
             places = np.column_stack([frame.numbers(Name(name, backticked=True)) for name in self.coordinates])
             found["space"] = dependence.in_space(places, self.coordinates)
         return found
-
-
-ANALYSES = [DiagnoseAnalysis]

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from core import levels
 from core.analyses.analysis import AnalysisSpec, FinishedFit, FitSummary, beside, joined
-from core.analyses.averaging import Average, Averager
+from core.analyses.effects.averaging import Average, Averager
 from core.analyses.linear.estimates import DegreesOfFreedom, degrees_of_freedom
 from core.analyses.linear.fixed_part import std_errors
 from core.analyses.linear.reference_grid import Margin, Value, factor_of, given_values
@@ -255,6 +255,3 @@ def _plots(tables: dict[str, pl.DataFrame], n_by: int) -> dict[str, VegaLite]:
             title="Partial dependence",
         )
     return plots
-
-
-ANALYSES = [MarginalEffectsAnalysis]

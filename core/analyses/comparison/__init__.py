@@ -1,0 +1,1 @@
+"""Several fits set side by side, or pooled."""

@@ -1,0 +1,1 @@
+"""What a regression's terms do: their tests, marginal means, average effects and subgroups."""

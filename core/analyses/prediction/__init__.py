@@ -1,0 +1,1 @@
+"""New responses: predicted with intervals, or simulated."""

@@ -1,0 +1,1 @@
+"""Refits to resampled rows and to folds."""
