@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
-from core.models.latent.dirichlet_mixture import DIRICHLET_DIVERGENCE
-from core.models.latent.latent_line import LATENT_LINES
-from core.models.latent.map_partition import MAP_PARTITIONS
+from core.models.latent.clusters.latent_line import LATENT_LINES
+from core.models.latent.clusters.map_partition import MAP_PARTITIONS
+from core.models.latent.mixture.dirichlet_spec import DIRICHLET_DIVERGENCE
 from examples.example import Example, ExampleData
 
 PROFILE_WEIGHTS, PROFILE_CONCENTRATIONS = [0.5, 0.3, 0.2], [[2, 8, 12, 4], [6, 6, 2, 10], [15, 5, 4, 3]]

@@ -5,9 +5,9 @@ import polars as pl
 from scipy.special import expit
 
 from core.arrays import Indices, Matrix
-from core.models.latent.chain_kernels import draw_path
-from core.models.latent.hmm import HIDDEN_MARKOV_MODELS, PERIODIC_CHAINS, SWITCHING_DIFFUSIONS
-from core.models.latent.mixture import POISSON_MIXTURES
+from core.models.latent.hmm.spec import HIDDEN_MARKOV_MODELS, PERIODIC_CHAINS, SWITCHING_DIFFUSIONS
+from core.models.latent.mixture.spec import POISSON_MIXTURES
+from core.numerics.markov import draw_path
 from examples.example import Example, ExampleData
 
 GEYSER = ExampleData("geyser.csv", "Azzalini and Bowman (1990); from R's MASS package.")

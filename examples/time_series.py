@@ -6,12 +6,12 @@ import numpy as np
 import polars as pl
 
 from core.arrays import Indices, Matrix, Vector
-from core.models.latent.adaptive_forecast import ADAPTIVE_FORECASTS
-from core.models.series.change_points import OUTBREAK_DETECTION
-from core.models.series.inar import RANDOM_ENVIRONMENTS
-from core.models.series.ingarch import ORDER_SELECTION
-from core.models.series.occupancy import OCCUPANCY_ALONE
-from core.models.series.serfling import SERFLING
+from core.models.series.adaptive.spec import ADAPTIVE_FORECASTS
+from core.models.series.inar.spec import RANDOM_ENVIRONMENTS
+from core.models.series.ingarch.spec import ORDER_SELECTION
+from core.models.series.occupancy.spec import OCCUPANCY_ALONE
+from core.models.series.outbreaks.episodes import OUTBREAK_DETECTION
+from core.models.series.outbreaks.serfling import SERFLING
 from examples.example import Example, ExampleData
 from examples.hidden_states import markov_path
 

@@ -7,7 +7,7 @@ from core.arrays import Indices, Matrix
 from core.data import Data
 from core.errors import InputError, quoted
 from core.formula.frame import ModelFrame
-from core.models.series.columns import matrix_of, named
+from core.models.columns import matrix_of, named
 
 
 @dataclass(frozen=True, eq=False)

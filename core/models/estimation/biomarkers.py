@@ -12,9 +12,9 @@ from scipy import special
 from core.arrays import Mask, Matrix, Vector
 from core.data import Data, Schema
 from core.errors import InputError, blaming
+from core.models.columns import ColumnList, check_numbers, spreads_of
 from core.models.kind import ModelSpec
 from core.models.samples import Sample
-from core.models.series.columns import ColumnList, check_numbers, spreads_of
 from core.numerics.roc import area_under_roc, roc_curve
 from core.numerics.wald import critical_value
 from core.plots import marks

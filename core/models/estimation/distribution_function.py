@@ -11,9 +11,9 @@ from core.data import Data, Schema
 from core.errors import InputError, blaming
 from core.formula.evaluate import check_number
 from core.formula.parser import parse_expression
+from core.models.columns import check_numbers
 from core.models.kind import ModelSpec
 from core.models.samples import Sample
-from core.models.series.columns import check_numbers
 from core.plots import marks
 from core.plots.compose import layer
 from core.plots.fields import Axis

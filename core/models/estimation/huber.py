@@ -8,9 +8,9 @@ from pydantic import Field
 from core.arrays import Matrix, Vector
 from core.data import Data, Schema
 from core.errors import InputError, NotConvergedError
+from core.models.columns import ColumnList, check_numbers
 from core.models.kind import ModelSpec
 from core.models.samples import Sample
-from core.models.series.columns import ColumnList, check_numbers
 from core.numerics.wald import interval
 from core.plots import marks
 from core.plots.compose import layer

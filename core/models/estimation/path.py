@@ -8,7 +8,7 @@ import numpy as np
 from core.arrays import Matrix
 from core.data import Data
 from core.errors import InputError
-from core.models.series.columns import named, numbers_of
+from core.models.columns import named, numbers_of
 from core.models.series.timeline import Ordered, moments
 
 _JITTER = 0.15

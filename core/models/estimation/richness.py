@@ -10,9 +10,9 @@ from scipy import optimize, special, stats
 from core.arrays import Matrix, Vector
 from core.data import Data, Schema
 from core.errors import InputError
+from core.models.columns import check_numbers, counts_of, named
 from core.models.kind import ModelSpec
 from core.models.samples import Sample
-from core.models.series.columns import check_numbers, counts_of, named
 from core.numerics.monte_carlo import central
 from core.plots import marks
 from core.plots.compose import stack

@@ -8,9 +8,9 @@ from scipy import linalg
 from core.arrays import Matrix, Vector
 from core.data import Data, Schema
 from core.errors import InputError
+from core.models.columns import ColumnList, check_numbers
 from core.models.estimation.path import EvenPath
 from core.models.kind import ModelSpec
-from core.models.series.columns import ColumnList, check_numbers
 from core.models.series.timeline import check_order
 from core.plots import marks
 from core.plots.compose import stack

@@ -8,11 +8,11 @@ from pydantic import Field
 from core.arrays import Matrix, Vector
 from core.data import Data, Schema
 from core.errors import InputError
+from core.models.columns import check_numbers
 from core.models.estimation import drift
 from core.models.estimation.path import EvenPath
 from core.models.kind import ModelSpec
 from core.models.processes.vasicek import FRACTIONAL_VASICEK, MOST_DECAY_A_STEP, Hurst, Level, Rate, VasicekPathsSpec
-from core.models.series.columns import check_numbers
 from core.models.series.timeline import check_order
 from core.numerics.monte_carlo import central, replicated
 from core.plots import marks

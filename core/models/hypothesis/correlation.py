@@ -10,9 +10,9 @@ from scipy import special
 from core.arrays import Matrix
 from core.data import Data, Schema
 from core.errors import InputError
+from core.models.columns import check_numbers, spreads_of
 from core.models.kind import ModelSpec
 from core.models.samples import Sample
-from core.models.series.columns import check_numbers, spreads_of
 from core.progress import Run
 from core.result import Notice, Result, tidy
 from core.spec import ColumnName, Source

@@ -9,10 +9,10 @@ from scipy import special
 from core.arrays import Matrix, Vector
 from core.data import Data, Schema
 from core.errors import InputError
+from core.models.columns import check_numbers, spreads_of
 from core.models.hypothesis.characterisations import exponential_statistics, logistic_statistics
 from core.models.kind import ModelSpec
 from core.models.samples import Sample
-from core.models.series.columns import check_numbers, spreads_of
 from core.numerics.monte_carlo import replicated, two_sided_p_value, upper_p_value
 from core.plots import marks
 from core.plots.compose import layer

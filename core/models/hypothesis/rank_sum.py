@@ -8,9 +8,9 @@ from scipy import special
 from core.arrays import Indices, Vector
 from core.data import Data, Schema
 from core.errors import blaming
+from core.models.columns import check_numbers, spreads_of
 from core.models.kind import ModelSpec
 from core.models.samples import Sample
-from core.models.series.columns import check_numbers, spreads_of
 from core.numerics.monte_carlo import replicated
 from core.plots import marks
 from core.plots.fields import Axis

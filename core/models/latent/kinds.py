@@ -1,10 +1,9 @@
 """The kinds of this package."""
 
-from core.models.latent.adaptive_forecast import AdaptiveForecastSpec
-from core.models.latent.dirichlet_mixture import DirichletMixtureSpec
-from core.models.latent.hmm import HmmSpec
-from core.models.latent.latent_line import LatentLineSpec
-from core.models.latent.map_partition import MapPartitionSpec
-from core.models.latent.mixture import MixtureSpec
+from core.models.latent.clusters.latent_line import LatentLineSpec
+from core.models.latent.clusters.map_partition import MapPartitionSpec
+from core.models.latent.hmm.spec import HmmSpec
+from core.models.latent.mixture.dirichlet_spec import DirichletMixtureSpec
+from core.models.latent.mixture.spec import MixtureSpec
 
-KINDS = [HmmSpec, AdaptiveForecastSpec, MixtureSpec, DirichletMixtureSpec, LatentLineSpec, MapPartitionSpec]
+KINDS = [HmmSpec, MixtureSpec, DirichletMixtureSpec, LatentLineSpec, MapPartitionSpec]

@@ -11,14 +11,13 @@ from core.arrays import Indices
 from core.data import Column, Data, Schema
 from core.errors import InputError
 from core.formula.frame import ModelFrame
-from core.formula.parser import parse_formula
 from core.formula.tree import Name, Node
 from core.linalg.design import Design
 from core.linalg.penalty import Penalties
-from core.models.latent.membership import Membership
-from core.models.latent.switching import Logits, Switching
+from core.models.columns import columns_in
+from core.models.latent.likelihood.switching import Logits, Switching
+from core.models.latent.mixture.membership import Membership
 from core.result import Notice
-from core.terms.requests import PredictorRequest
 
 _MOST_LOGIT_ENTRIES = 50_000_000
 
@@ -84,23 +83,6 @@ class GroupLayout(Layout):
 
     def switching(self, n_states: int, logits: Logits) -> Membership:
         return Membership(n_states, self.n_units, logits)
-
-
-def columns_in(variables: Iterable[Node], data: Data) -> list[str]:
-    names = (node.name for variable in variables for node in variable.walk() if isinstance(node, Name))
-    return [name for name in dict.fromkeys(names) if name in data.frame]
-
-
-def logit_request(text: str, dot: Sequence[str]) -> PredictorRequest:
-    formula = parse_formula(text)
-    if formula.response is not None:
-        raise InputError("This formula has no response. Write it like '~ x'.")
-    request = PredictorRequest(formula.right, dot)
-    if request.offsets:
-        raise InputError("An offset has no meaning here, where every log odds has its own coefficients. Remove it.")
-    if not (request.parametric.intercept or request.variables):
-        raise InputError("This formula has no terms. Write '~ 1' for constant probabilities.")
-    return request
 
 
 def dense_logits(design: Design, penalties: Penalties) -> Logits:

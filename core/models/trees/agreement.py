@@ -12,8 +12,8 @@ from core import levels
 from core.arrays import Indices, Matrix, Vector
 from core.data import Data, Schema
 from core.errors import InputError, blaming, quoted
+from core.models.columns import ColumnList, named, numbers_of
 from core.models.kind import ModelSpec
-from core.models.series.columns import ColumnList, named, numbers_of
 from core.models.trees.mixed import FRAILTY_SCORES
 from core.numerics.wald import critical_value
 from core.plots import marks

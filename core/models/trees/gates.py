@@ -12,9 +12,9 @@ from pydantic import Field
 from core.arrays import Indices, Matrix, Vector
 from core.data import Data, Schema
 from core.errors import InputError, quoted
+from core.models.columns import check_numbers
 from core.models.kind import ModelSpec
 from core.models.samples import Sample
-from core.models.series.columns import check_numbers
 from core.models.trees.cuts import described, threshold_rules
 from core.plots import marks
 from core.plots.compose import layer, stack

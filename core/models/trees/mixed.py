@@ -12,10 +12,10 @@ from core.data import Data, Schema
 from core.errors import InputError, blaming, quoted
 from core.formula.frame import ModelFrame
 from core.formula.tree import Name
+from core.models.columns import ColumnList, PlainFormula, check_numbers, named
 from core.models.kind import ModelSpec
 from core.models.regression.spec import RegressionSpec
 from core.models.samples import row_counts
-from core.models.series.columns import ColumnList, PlainFormula, check_numbers, named
 from core.models.trees.cuts import described
 from core.models.trees.partition import Branch, Partitioner, Partitioning
 from core.plots import marks

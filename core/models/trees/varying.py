@@ -11,9 +11,9 @@ from core.data import Data, Schema
 from core.errors import InputError, blaming
 from core.formula.frame import ModelFrame
 from core.likelihoods.family import COUNTS
+from core.models.columns import PlainFormula, spreads_of
 from core.models.kind import ModelSpec
 from core.models.samples import row_counts
-from core.models.series.columns import PlainFormula, spreads_of
 from core.models.trees.cuts import binned, described, threshold_rules
 from core.models.trees.varying_search import LARGEST_PREDICTOR, Forest, Solution, Split, TreeFamily
 from core.numerics.monte_carlo import central, replicated

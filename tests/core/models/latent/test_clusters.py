@@ -7,10 +7,10 @@ from scipy import special, stats
 
 from core.data import Data
 from core.errors import FitError, InputError
-from core.models.latent import partition_search
-from core.models.latent.adaptive_filter import recursive_regression
-from core.models.latent.dirichlet import DirichletMixture
-from core.models.latent.line_model import LineModel
+from core.models.latent.clusters import partition_search
+from core.models.latent.clusters.line_model import LineModel
+from core.models.latent.mixture.dirichlet import DirichletMixture
+from core.models.series.adaptive.recursions import recursive_regression
 from examples.clusters import PROFILE_CONCENTRATIONS, PROFILE_WEIGHTS, gene_profiles, trade, uniform_sample
 from examples.hidden_states import jobs
 from examples.registry import all_examples

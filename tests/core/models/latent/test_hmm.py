@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from core.data import Data
 from core.errors import FitError, InputError
-from core.models.latent.responses import Track
+from core.models.latent.hmm.responses import Track
 from examples.hidden_states import animal_track, dives, markov_path, two_state_path
 from examples.registry import all_examples
 from tests.support.data import predict, warning_codes

@@ -10,13 +10,14 @@ from scipy.special import logsumexp
 from core import catalogue
 from core.data import Data
 from core.linalg.penalty import Penalties
-from core.models.latent import cycle, switching
-from core.models.latent.chain import Chain
-from core.models.latent.chain_kernels import draw_path
-from core.models.latent.chain_layout import ChainLayout
-from core.models.latent.emission import _NormalTerms, _RegressionTerms
+from core.models.latent.hmm import cycle
+from core.models.latent.hmm.chain import Chain
+from core.models.latent.hmm.layout import ChainLayout
 from core.models.latent.layout import GroupLayout
-from core.models.latent.switching import Logits
+from core.models.latent.likelihood import switching
+from core.models.latent.likelihood.emission import _NormalTerms, _RegressionTerms
+from core.models.latent.likelihood.switching import Logits
+from core.numerics.markov import draw_path
 
 
 @pytest.mark.parametrize("seed", range(4))

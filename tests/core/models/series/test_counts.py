@@ -9,10 +9,10 @@ from core.errors import InputError
 from core.linalg.design import Design
 from core.linalg.strips import Strip, StripMatrix
 from core.linalg.transform import BlockTransform
-from core.models.series.inar_model import Inar
-from core.models.series.ingarch_model import Ingarch
-from core.models.series.occupancy_model import Changes, OccupancyLikelihood
-from core.models.series.stochastic_em import _smaller_count
+from core.models.series.inar.model import Inar
+from core.models.series.ingarch.model import Ingarch
+from core.models.series.occupancy.model import Changes, OccupancyLikelihood
+from core.models.series.occupancy.stochastic_em import _smaller_count
 from examples.hidden_states import markov_path
 from examples.time_series import environment_counts, occupied
 from tests.support.data import dataset, warning_codes

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from core.errors import InputError
-from core.models.series.segmentation import best_cuts, recursive_cuts
+from core.models.series.outbreaks.segmentation import best_cuts, recursive_cuts
 from core.progress import Run
 from examples.time_series import influenza
 from tests.support.data import regress, warning_codes

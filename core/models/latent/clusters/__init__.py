@@ -1,0 +1,1 @@
+"""Clusters of several numeric columns."""

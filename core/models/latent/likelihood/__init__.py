@@ -1,0 +1,1 @@
+"""The likelihood of a model with hidden states: emissions, switching and their exact derivatives."""

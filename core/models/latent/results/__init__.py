@@ -1,0 +1,1 @@
+"""What a fitted `hmm` or `mixture` reports, predicts and draws."""

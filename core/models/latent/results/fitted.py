@@ -1,0 +1,179 @@
+"""A fitted `hmm` or `mixture`."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import cast
+
+import numpy as np
+import polars as pl
+
+from core.arrays import Indices, Matrix, Vector
+from core.data import Data
+from core.errors import InputError
+from core.formula.tree import Name
+from core.models.latent.layout import Layout, dense_logits
+from core.models.latent.likelihood.switching import Logits, Posterior, Switching
+from core.models.latent.results.blend import StateOutcome, has_quantiles, observed_in
+from core.models.latent.results.reading import Reading
+from core.models.latent.spec import RegressionStatesSpec
+from core.models.regression.fitted import RegressionFit
+from core.models.regression.outcomes.family import FamilyOutcome
+from core.models.regression.outcomes.predictions import without_errors
+from core.numerics.shares import mixed
+from core.progress import Run
+from core.result import Fitted, Notice, Prediction, PredictionOptions, PredictionType, Result, tidy
+
+
+@dataclass(frozen=True, eq=False)
+class LatentFit(Fitted):
+    spec: RegressionStatesSpec
+    states: list[list[RegressionFit]]
+    """For each state, the regression of each response."""
+    logits: list[tuple[int, str, RegressionFit]]
+    """Each with its state and its name."""
+    odds: RegressionFit
+    """What every logit is a copy of."""
+    coefficients: Vector
+    covariance: Matrix
+
+    @abstractmethod
+    def layout(self, data: Data, *, random: bool = True) -> Layout: ...
+
+    @abstractmethod
+    def switching(self, layout: Layout, *, random: bool = True) -> Switching: ...
+
+    @abstractmethod
+    def prior_shares(self, posterior: Posterior) -> Matrix:
+        """The states' probabilities before each unit's own responses are seen."""
+
+    @abstractmethod
+    def draw_states(self, posterior: Posterior, switching: Switching, generator: np.random.Generator) -> Indices: ...
+
+    @property
+    def names(self) -> list[str]:
+        return [response.node.text for response in self.spec.responses]
+
+    @property
+    def outcomes(self) -> list[StateOutcome]:
+        return [cast("StateOutcome", fit.outcome) for fit in self.states[0]]
+
+    @property
+    def prediction_types(self) -> tuple[PredictionType, ...]:
+        kinds: tuple[PredictionType, ...] = ("response", "probabilities", "parameters", "terms")
+        return (*kinds, "quantile") if any(map(has_quantiles, self.outcomes)) else kinds
+
+    @property
+    def can_simulate(self) -> bool:
+        """Drawn responses are written back to their columns, so each must be a plain numeric one."""
+        pairs = zip(self.spec.responses, self.outcomes, strict=True)
+        return all(
+            isinstance(own.node, Name)
+            and isinstance(each, FamilyOutcome)
+            and each.reader.node == own.node
+            and not each.reader.levels
+            for own, each in pairs
+        )
+
+    @property
+    def deferred_tables(self) -> tuple[str, ...]:
+        return ("observations", "state_probabilities")
+
+    def logit_design(self, layout: Layout, *, random: bool) -> Logits:
+        variables = self.odds.predictors.variables(random=random)
+        at = self.odds.on_new_rows(layout.logit_data(variables), random=random)
+        at.frame.source.require(at.frame.kept, f"Every term of `{self.spec.logit_field}` must be known")
+        layout.warnings.extend(at.frame.warnings)
+        return dense_logits(at.design, self.odds.predictors.penalties)
+
+    def reading(self, data: Data, *, random: bool = True) -> Reading:
+        layout = self.layout(data, random=random)
+        return Reading(self, layout, self.switching(layout, random=random), random)
+
+    def refit(self, data: Data, run: Run) -> Result:
+        return self.spec.fit(data, run)
+
+    def table(self, name: str, data: Data, run: Run) -> pl.DataFrame:
+        reading = self.reading(data)
+        if name == "observations":
+            return pl.concat(reading.observations(run.generator())).sort("row", maintain_order=True)
+        layout, count = reading.layout, len(self.states)
+        return tidy(
+            row=np.repeat(layout.data.rows, count),
+            state=np.tile(np.arange(1, count + 1), len(layout.data)),
+            probability=reading.posterior.probabilities[:, layout.units].T.ravel(),
+        ).sort("row", maintain_order=True)
+
+    def log_score(self, data: Data) -> Vector:
+        """A unit's log density given the earlier ones, shared equally among its rows that have a response."""
+        reading = self.reading(replace(data, selected=None))
+        layout, is_seen = reading.layout, np.any([at.frame.kept for at in reading.observed], axis=0)
+        by_unit = mixed(reading.log_densities(self.coefficients), self.prior_shares(reading.posterior))[0]
+        units, scores = layout.units[is_seen], np.full(len(data), np.nan)
+        scores[layout.data.rows[is_seen]] = by_unit[units] / np.bincount(units)[units]
+        return scores
+
+    def simulate(self, data: Data, generator: np.random.Generator) -> Data:
+        reading = self.reading(replace(data, selected=None))
+        path, columns = self.draw_states(reading.posterior, reading.switching, generator), []
+        for at, (name, outcome) in enumerate(zip(self.names, self.outcomes, strict=True)):
+            frame = reading.observed[at].frame
+            draws = [observed_in(outcome, each)[2].rvs(len(frame), generator) for each in reading.by_state(at)]
+            drawn = np.choose(path[reading.layout.units_of(frame)], draws).astype(float)
+            column = np.full(len(data), np.nan)
+            column[frame.data.rows] = drawn
+            columns.append(pl.Series(name, column, nan_to_null=True))
+        return replace(data, frame=data.frame.with_columns(columns))
+
+    def predict(self, data: Data, options: PredictionOptions) -> Prediction:
+        if options.random_effects == "marginal":
+            message = "This fit cannot integrate over random effects. Use true or false."
+            raise InputError(message, field="random_effects", code="not_supported")
+        if options.type in ("parameters", "terms"):
+            return self._by_block(data, options)
+        try:
+            reading = self.reading(self.with_responses(data), random=options.random_effects)
+        except InputError as error:
+            if error.code != "no_rows":
+                raise
+            nothing = without_errors(np.full(len(data), np.nan))
+            return Prediction(tidy(row=data.rows, **nothing))
+        parts = reading.memberships(options.level) if options.type == "probabilities" else reading.expectations(options)
+        rows = pl.concat(
+            tidy(row=data.rows, **labels).join(tidy(**columns), "row", how="left") for labels, columns in parts
+        )
+        notices = [notice for notice in reading.warnings if notice.code != "rows_dropped"]
+        return Prediction(rows.sort("row", maintain_order=True), list(dict.fromkeys(notices)))
+
+    @property
+    def response_columns(self) -> list[str]:
+        nodes = [node for response in self.spec.responses for node in response.node.walk()]
+        return [node.name for node in nodes if isinstance(node, Name)]
+
+    def with_responses(self, data: Data) -> Data:
+        """New rows need not have the responses."""
+        absent = [name for name in dict.fromkeys(self.response_columns) if name not in data.frame]
+        return replace(
+            data, frame=data.frame.with_columns(pl.Series(name, [None] * len(data), pl.Float64) for name in absent)
+        )
+
+    def _by_block(self, data: Data, options: PredictionOptions) -> Prediction:
+        blocks = [
+            (state + 1, name, None, fit)
+            for state, fits in enumerate(self.states)
+            for name, fit in zip(self.names, fits, strict=True)
+        ]
+        logits = [(state, None, name, fit) for state, name, fit in self.logits] if options.type == "terms" else []
+        tables, notices = [], list[Notice]()
+        for state, response, parameter, fit in [*blocks, *logits]:
+            if options.type == "parameters" or fit.predictors.variables():
+                prediction = fit.predict(data, options)
+                labels = {"state": pl.lit(state, pl.Int64), "response": pl.lit(response, pl.String)}
+                tables.append(
+                    prediction.rows.with_columns(**labels, **({"parameter": pl.lit(parameter)} if parameter else {}))
+                )
+                notices += prediction.warnings
+        if not tables:
+            raise InputError("This fit has no terms but its intercepts.", field="type", code="not_supported")
+        return Prediction(
+            pl.concat(tables, how="vertical_relaxed").sort("row", maintain_order=True), list(dict.fromkeys(notices))
+        )

@@ -1,0 +1,1 @@
+"""The search among a latent likelihood's many maxima."""

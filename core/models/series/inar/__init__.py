@@ -1,0 +1,1 @@
+"""Integer autoregressions in a random environment."""

@@ -1,0 +1,1 @@
+"""INGARCH count series."""

@@ -1,0 +1,1 @@
+"""Entries, exits and stays from occupancy alone."""
