@@ -194,15 +194,16 @@ class Point:
 
     def _exact_traces(self) -> tuple[Indices, Matrix]:
         """(tr(S^-1 S_j S^-1 S_k) - tr(V S_j V S_k)) / 2, and the parameters j and k for which it is known."""
-        n_dense, count = self.inverse.n_dense, len(self.theta)
-        diagonals, known = np.zeros((count, n_dense)), np.zeros(count, bool)
+        dense, count = self.inverse.dense, len(self.theta)
+        diagonals, known = np.zeros((count, len(dense))), np.zeros(count, bool)
         for each in self.criterion.penalties:
-            if isinstance(each.penalty, DiagonalPenalty) and each.coefficients.stop <= n_dense:
+            low, high = dense.searchsorted([each.coefficients.start, each.coefficients.stop])
+            if isinstance(each.penalty, DiagonalPenalty) and high - low == each.penalty.diagonals.shape[1]:
                 derivatives = each.penalty.derivatives(self.theta[each.parameters])
-                diagonals[each.parameters, each.pattern[0]], known[each.parameters] = derivatives, True
+                diagonals[each.parameters, low + each.penalty.penalised], known[each.parameters] = derivatives, True
         if not known.any():
             return np.zeros(0, np.intp), np.zeros((0, 0))
         diagonals = diagonals[known]
         shares = diagonals / np.maximum(diagonals.sum(axis=0), 1e-300)
-        squared = np.square(self.inverse.block(np.arange(n_dense)))
+        squared = np.square(self.inverse.block(dense))
         return np.flatnonzero(known), (shares @ shares.T - diagonals @ squared @ diagonals.T) / 2

@@ -7,6 +7,7 @@ import numpy as np
 
 from core.arrays import Indices, Matrix, Vector
 from core.estimators.laplace import Point
+from core.linalg.symmetric import unit_columns
 from core.stored import Storable
 
 _STEP_IN_ERRORS = 0.01
@@ -88,9 +89,7 @@ class Uncertainty:
 
     def satterthwaite(self, coefficients: Indices) -> Satterthwaite:
         point = self.point
-        units = np.zeros((len(point.coefficients), len(coefficients)))
-        units[coefficients, np.arange(len(coefficients))] = 1
-        columns = point.mode.factor.solve(units)
+        columns = point.mode.factor.solve(unit_columns(len(point.coefficients), coefficients))
         covariance = point.phi * columns[coefficients]
         slopes = point.log_phi_slopes[:, None, None] * covariance - point.phi * point.information_slopes(columns)
         changes = [*np.tensordot(self.root.T, slopes, 1), covariance * np.sqrt(self.log_phi_variance)]

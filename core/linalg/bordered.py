@@ -25,6 +25,7 @@ from core.linalg.symmetric import (
     Inverse,
     Symmetric,
     submatrix,
+    unit_columns,
 )
 from core.linalg.transform import BlockTransform
 from core.stored import Storable
@@ -140,7 +141,7 @@ class BorderedSymmetric(Symmetric):
 
 def _solve(corner: Any, transform: BlockTransform, elimination: Elimination, right: Matrix) -> Matrix:
     """`corner` applies the inverse of the Schur complement."""
-    columns = right.reshape(len(right), -1)
+    columns = right[:, None] if right.ndim == 1 else right
     head, tail = columns[: transform.size], np.ascontiguousarray(columns[transform.size :])
     leading = corner(head - transform.from_raw(elimination.reduce(tail, transform.n_raw)))
     trailing = elimination.finish(tail, np.ascontiguousarray(transform.to_raw(leading)))
@@ -195,9 +196,7 @@ class BorderedInverse(Inverse):
     def block(self, indices: Indices) -> Matrix:
         if (indices < len(self.corner)).all():
             return DenseInverse(submatrix(self.corner, indices)).scaled(self.factor).matrix
-        units = np.zeros((len(self.corner) + self.elimination.size, len(indices)))
-        units[indices, np.arange(len(indices))] = 1
-        return np.asarray((self @ units)[indices])
+        return np.asarray((self @ unit_columns(len(self.corner) + self.elimination.size, indices))[indices])
 
     def scaled(self, factor: float) -> "BorderedInverse":
         return self if factor == 1 else replace(self, factor=self.factor * factor)

@@ -10,7 +10,8 @@ from core.arrays import Indices, Matrix, Vector
 from core.linalg.banded import BandPattern
 from core.linalg.blocks import BlockPattern
 from core.linalg.bordered import BorderedSymmetric, Split
-from core.linalg.pinned import PinnedBlock, Uncentred
+from core.linalg.pinned import PinnedBlock
+from core.linalg.rearranged import LargeFactor, Rearranged
 from core.linalg.sparse_part import SparsePattern
 from core.linalg.strips import StripMatrix
 from core.linalg.symmetric import DenseSymmetric, Symmetric
@@ -29,6 +30,8 @@ class Design:
     """If they fall into independent blocks."""
     is_banded: bool = False
     """Whether they are one tensor product."""
+    large_factor: LargeFactor | None = None
+    """In a design with nothing else to eliminate."""
 
     @property
     def n_rows(self) -> int:
@@ -61,8 +64,8 @@ class Design:
 
     def cross_product(self, weights: Matrix) -> Symmetric:
         """X' W X, for weights of shape (K, K, n)."""
-        if self._has_pinned_blocks:
-            return self.uncentred.cross_product(weights)
+        if self.large_factor or self._has_pinned_blocks:
+            return self.rearranged.cross_product(weights)
         if not self.n_sparse:
             return DenseSymmetric(self.transform.cross_product_from_raw(self.raw.cross_product(weights)))
         corner = self._leading.cross_product_from_raw(self._pattern.split.leading.cross_product(weights))
@@ -73,8 +76,8 @@ class Design:
         return any(isinstance(block, PinnedBlock) for block in self.transform.blocks)
 
     @cached_property
-    def uncentred(self) -> Uncentred:
-        return Uncentred(self)
+    def rearranged(self) -> Rearranged:
+        return Rearranged(self)
 
     @cached_property
     def _leading(self) -> BlockTransform:
@@ -93,6 +96,11 @@ class Design:
         """X' X, with the predictors stacked."""
         count = self.n_predictors
         return self.cross_product(np.broadcast_to(np.eye(count)[:, :, None], (count, count, self.n_rows)))
+
+    @property
+    def levels(self) -> Indices:
+        """The coefficients of `large_factor`."""
+        return self.large_factor.coefficients if self.large_factor else np.zeros(0, np.intp)
 
     def grouped_sums(self, vectors: Matrix, groups: Indices) -> Matrix:
         """`multiply_transposed` within each group of rows, of shape (groups, coefficients)."""

@@ -2,13 +2,14 @@
 
 import numpy as np
 from scipy import linalg
+from scipy.linalg import lapack
 
-from core.arrays import Mask, Matrix
-from core.linalg.symmetric import DenseFactor
-from core.numerics.compiled import kernel
-from core.numerics.threads import chunks, in_parallel, lanes
+from core.arrays import Indices, Mask, Matrix, Vector
+from core.linalg.symmetric import DenseFactor, Symmetric, unit_columns
+from core.numerics.threads import blas_threads_for, chunks, in_parallel, lanes
 
 _ALIASED_SQUARED = 1e-11
+_LEAST_PART = 1e-5
 _WELL_CONDITIONED_SQUARED = 1e-3
 _ALIASED_BESIDE_SPREAD = 1e-7
 _ALIASED_BESIDE_SIZE = 1e-13
@@ -16,9 +17,57 @@ _ALIASED_BESIDE_SIZE = 1e-13
 
 def independent_columns(gram: Matrix) -> Mask:
     """From X'X, which columns are not combinations of those before them."""
-    if _smallest_pivot(gram) > _ALIASED_SQUARED:
-        return np.ones(len(gram), bool)
-    return _cholesky_skipping(np.array(gram, order="C"))
+    return _not_last_in(_null_space(gram, _lengths(gram.diagonal())))
+
+
+def independent_coefficients(gram: Symmetric, among: Indices, levels: Indices) -> Mask:
+    """The same for some coefficients of a design, of which `levels` have a diagonal block."""
+    if not len(levels):
+        return independent_columns(gram.block(among))
+    diagonal = gram.diagonal()
+    others, lengths = np.setdiff1d(among, levels), _lengths(diagonal)
+    basis = beside_levels(gram, others, levels[diagonal[levels] > 0])
+    null = _null_space((gram @ basis)[others], lengths[others]) / lengths[others, None]
+    return _not_last_in((basis @ null * lengths[:, None])[among]) & (diagonal[among] > 0)
+
+
+def beside_levels(matrix: Symmetric, others: Indices, levels: Indices) -> Matrix:
+    """A unit step in each of `others`, with the steps in `levels` that offset it best."""
+    basis = unit_columns(len(diagonal := matrix.diagonal()), others)
+    basis[levels] = -(matrix @ basis)[levels] / diagonal[levels, None]
+    return basis
+
+
+def _lengths(diagonal: Vector) -> Vector:
+    return np.sqrt(np.where(diagonal > 0, diagonal, 1))
+
+
+def _null_space(gram: Matrix, lengths: Vector) -> Matrix:
+    """Of the columns scaled by `lengths`. Without pivoting, a nearly aliased column's rounding would hide later ones."""
+    if not len(gram):
+        return gram
+    with blas_threads_for(len(gram)):
+        upper, order, rank, _ = lapack.dpstrf(gram / lengths / lengths[:, None], tol=_ALIASED_SQUARED)
+    # LAPACK takes its first pivot however small.
+    rank *= upper[0, 0] ** 2 > _ALIASED_SQUARED
+    null = np.empty((len(gram), len(gram) - rank))
+    slopes = linalg.solve_triangular(upper[:rank, :rank], upper[:rank, rank:], check_finite=False)
+    null[order - 1] = np.vstack([-slopes, np.eye(len(gram) - rank)])
+    return null
+
+
+def _not_last_in(null: Matrix) -> Mask:
+    """A column depends on earlier ones if some vector of the null space ends at it."""
+    independent, vectors = np.ones(len(null), bool), null.T.copy()
+    while len(vectors):
+        sizes = np.abs(vectors) / np.abs(vectors).max(axis=1, keepdims=True)
+        last = np.flatnonzero(sizes.max(axis=0) > _LEAST_PART)[-1]
+        best = sizes[:, last].argmax()
+        vectors[[0, best]] = vectors[[best, 0]]
+        independent[last], pivot, vectors = False, vectors[0, : last + 1], vectors[1:, : last + 1]
+        sharing = np.flatnonzero(vectors[:, last])
+        vectors[sharing] -= np.outer(vectors[sharing, last] / pivot[last], pivot)
+    return independent
 
 
 def orthogonalising(columns: Matrix, *, always: bool = False) -> tuple[Mask, Matrix | None]:
@@ -51,19 +100,3 @@ def _smallest_pivot(gram: Matrix) -> float:
     """The least share of a column's squared length that the earlier columns leave."""
     factor = DenseFactor.of(np.array(gram, order="C"))
     return 0.0 if factor is None else float(np.min(factor.lower.diagonal() ** 2 / gram.diagonal(), initial=1))
-
-
-@kernel
-def _cholesky_skipping(gram: Matrix) -> Mask:
-    independent = np.zeros(len(gram), np.bool_)
-    for row in range(len(gram)):
-        length = gram[row, row]
-        for column in range(row + 1):
-            left = gram[row, column]
-            for earlier in range(column):
-                left -= gram[row, earlier] * gram[column, earlier]
-            if column < row:
-                gram[row, column] = left / gram[column, column] if independent[column] else 0.0
-            elif left > _ALIASED_SQUARED * length:
-                independent[row], gram[row, row] = True, np.sqrt(left)
-    return independent

@@ -47,6 +47,11 @@ class Inverse(Storable, ABC):
     def n_dense(self) -> int:
         """`block` is cheap for the coefficients before this one."""
 
+    @property
+    def dense(self) -> Indices:
+        """All the coefficients for which it is cheap."""
+        return np.arange(self.n_dense)
+
     @abstractmethod
     def __matmul__(self, other: Matrix) -> Matrix: ...
 
@@ -83,7 +88,8 @@ class Symmetric(ABC):
     """An information matrix."""
 
     @abstractmethod
-    def __matmul__(self, vector: Vector) -> Vector: ...
+    def __matmul__(self, vector: Vector) -> Vector:
+        """Also of the columns of a matrix."""
 
     @abstractmethod
     def diagonal(self) -> Vector: ...
@@ -180,6 +186,13 @@ def submatrix(matrix: Matrix, indices: Indices) -> Matrix:
     if len(indices) and (np.diff(indices) == 1).all():
         return matrix[indices[0] : indices[-1] + 1, indices[0] : indices[-1] + 1]
     return np.asarray(matrix[np.ix_(indices, indices)])
+
+
+def unit_columns(size: int, indices: Indices) -> Matrix:
+    """Those columns of the identity."""
+    units = np.zeros((size, len(indices)))
+    units[indices, np.arange(len(indices))] = 1
+    return units
 
 
 @kernel

@@ -62,10 +62,10 @@ class BlockTransform:
         return BlockTransform(self.blocks[: np.searchsorted(ends, size, "right")])
 
     def to_sparse(self) -> sparse.csr_array:
-        return sparse.csr_array(sparse.block_diag([_as_sparse(block) for block in self.blocks]))
+        return sparse.csr_array(sparse.block_diag([as_sparse(block) for block in self.blocks]))
 
 
-def _as_sparse(block: Any) -> Any:
+def as_sparse(block: Any) -> Any:
     if isinstance(block, int):
-        return sparse.eye_array(block)
+        return sparse.eye_array(block, format="csr")
     return block if sparse.issparse(block) else sparse.csr_array(block @ np.eye(block.shape[1]))

@@ -6,6 +6,7 @@ import numpy as np
 
 from core.linalg.pinned import PinnedBlock
 from core.linalg.strips import Strip
+from core.terms.parametric import Parametric
 from core.terms.term import MOST_DENSE_COEFFICIENTS, Term
 
 _LARGEST_LEFT_DENSE = 100
@@ -30,6 +31,17 @@ def eliminated_terms(learned: Sequence[tuple[Term, list[Strip]]]) -> list[int]:
     partners = max(_partners(learned[large[0]][1][0], learned[at][1][0]) for at in large[1:])
     is_crossed = partners > (_NESTED_PARTNERS if rest <= MOST_DENSE_COEFFICIENTS else 2 * _NESTED_PARTNERS)
     return large[:1] if is_crossed or rest <= _LARGEST_CHEAP_CORNER else large
+
+
+def largest_factor(terms: Sequence[Term]) -> tuple[int, int] | None:
+    """The block and the place in it of a fixed term that is worth eliminating: one whose rows have one column each."""
+    sizes = {
+        (owner, at): each.size
+        for owner, block in enumerate(terms)
+        for at, each in enumerate(block.terms if isinstance(block, Parametric) else ())
+        if each.size > _LARGEST_CHEAP_CORNER and each.strip_size == each.size + 1
+    }
+    return max(sizes, key=sizes.__getitem__, default=None)
 
 
 def _partners(first: Strip, second: Strip) -> float:

@@ -15,6 +15,7 @@ from core.formula.frame import ModelFrame
 from core.formula.tree import Node
 from core.linalg.rank import orthogonalising
 from core.linalg.strips import Strip
+from core.linalg.symmetric import Inverse
 from core.numerics.threads import chunks, in_parallel, lanes
 from core.terms.fixed import FixedTerm, check_variable, learn_fixed_terms, value_of
 from core.terms.term import Effect, Term, TermRequest
@@ -73,6 +74,21 @@ class Parametric(Term):
 
     def covariance_to_user(self, covariance: Matrix) -> Matrix:
         return self.to_user(self.to_user(covariance).T)
+
+    def variances(self, covariance: Inverse, own: Indices) -> Vector:
+        """The diagonal of `covariance_to_user`, without the rest. `own` are this block's coefficients."""
+        variances = np.zeros(len(self.kept))
+        variances[self.kept] = covariance.entries(own, own)
+        if self.basis is not None:
+            block = covariance.block(own[self._is_dense[self.kept]])
+            variances[self._is_dense & self.kept] = (self.basis @ block * self.basis).sum(axis=1)
+        return variances
+
+    def levels_of(self, at: int) -> tuple[range, Indices]:
+        """The raw columns and the coefficients of a term that is not stored densely."""
+        before = [term.strip_size for term in self.terms[:at] if not _stored_densely(term)]
+        first, own = np.count_nonzero(self._is_dense & self.kept) + sum(before), self.columns_of[at]
+        return range(first, first + self.terms[at].strip_size), (np.cumsum(self.kept) - 1)[own][self.kept[own]]
 
     @property
     def log_scale(self) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -13,7 +13,8 @@ from core.formula.frame import ModelFrame
 from core.formula.tree import Node
 from core.linalg.design import Design
 from core.linalg.penalty import Penalties
-from core.linalg.rank import independent_columns
+from core.linalg.rank import independent_coefficients
+from core.linalg.rearranged import LargeFactor
 from core.linalg.strips import Strip, StripMatrix
 from core.linalg.transform import BlockTransform
 from core.stored import Storable
@@ -35,6 +36,8 @@ class Predictors(Storable):
     offsets: list[list[Node]]
     n_eliminated: int = 0
     """How many of the last terms the factorisation eliminates."""
+    large_factor: tuple[int, int] | None = None
+    """Or else the fixed term that it eliminates: a `Parametric` among `terms`, and a term of that."""
 
     @cached_property
     def transform(self) -> BlockTransform:
@@ -83,7 +86,23 @@ class Predictors(Storable):
             self.terms[len(self.terms) - self.n_eliminated :],
         )
         block_size = eliminated[0].block_size if len(eliminated) == 1 else None
-        return Design(raw, self.transform, offsets, sum(term.shape[1] for term in eliminated), block_size)
+        return Design(
+            raw,
+            self.transform,
+            offsets,
+            sum(term.shape[1] for term in eliminated),
+            block_size,
+            large_factor=self._large_factor,
+        )
+
+    @cached_property
+    def _large_factor(self) -> LargeFactor | None:
+        if self.large_factor is None:
+            return None
+        owner, at = self.large_factor
+        raw, own = cast("Parametric", self.terms[owner]).levels_of(at)
+        first = sum(term.shape[0] for term in self.terms[:owner])
+        return LargeFactor(range(first + raw.start, first + raw.stop), own + self.places[owner].start)
 
 
 def learn_predictors(
@@ -118,10 +137,11 @@ def learn_predictors(
     pinned = [at for at, (term, _) in enumerate(learned) if is_pinned(term)]
     order = [at for at in range(len(learned)) if at not in pinned + eliminated] + pinned + eliminated
     learned, owners = [learned[at] for at in order], [owners[at] for at in order]
+    factor = None
 
     def assembled() -> tuple[Predictors, Design]:
         offsets = [request.offsets for request in requests.values()]
-        predictors = Predictors(list(requests), [term for term, _ in learned], owners, offsets, len(eliminated))
+        predictors = Predictors(list(requests), [term for term, _ in learned], owners, offsets, len(eliminated), factor)
         return predictors, predictors.assemble([strips for _, strips in learned], frame)
 
     predictors, design = assembled()
@@ -132,7 +152,7 @@ def learn_predictors(
     require_room("The model", sum(term.shape[1] for term in dense), advice)
     dropped = np.zeros(design.size, bool)
     unpenalised = np.flatnonzero(~predictors.penalties.is_penalised)
-    dropped[unpenalised] = ~independent_columns(design.gram.block(unpenalised))
+    dropped[unpenalised] = ~independent_coefficients(design.gram, unpenalised, design.levels)
     for parameter, _, coefficients in predictors.of_type(Parametric):
         dropped[coefficients[:1]] |= parameter in absorbed
     for at, place in enumerate(predictors.places):

@@ -46,7 +46,7 @@ class _Tests:
         if fit.covariance is None or not fit.phi > 0 or not len(own):
             return np.nan, np.nan, np.nan
         is_random = fit.predictors.penalties.is_penalised[own].all()
-        if len(own) > _LARGEST_DECOMPOSED or (own[-1] >= fit.covariance.n_dense and not is_random):
+        if len(own) > _LARGEST_DECOMPOSED or not (is_random or own[-1] in fit.covariance.dense):
             return self._by_moments(own, fit.covariance)
         if is_random:
             return self._as_random_effect(own, fit.unscaled_covariance or fit.covariance.scaled(1 / fit.phi))
@@ -73,7 +73,7 @@ class _Tests:
         Under the null hypothesis other random terms vary, and other smooths are fixed.
         """
         fit, count = self.fit, len(own)
-        fixed = np.concatenate([own, np.setdiff1d(np.flatnonzero(self._is_fixed[: inverse.n_dense]), own)])
+        fixed = np.concatenate([own, np.setdiff1d(inverse.dense[self._is_fixed[inverse.dense]], own)])
         roots = np.sqrt(self._precision.diagonal()[own])
         # In units of the prior's deviation, where the posterior covariance is between 0 and I.
         shared = roots[:, None] * inverse.block(fixed)[:count]
@@ -95,7 +95,7 @@ class _Tests:
         Where tr(FF) is not at hand, its bound tr(F) makes the test conservative.
         """
         estimate, mean = self.fit.coefficients[own], float(self.edf[own].sum())
-        if own[-1] < covariance.n_dense:
+        if own[-1] in covariance.dense:
             factor = DenseFactor.of(np.array(covariance.block(own), order="C"))
             statistic = float(estimate @ factor.solve(estimate)) if factor else np.nan
             squares = 2 * mean - float(self.test_edf[own].sum())
