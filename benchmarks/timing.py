@@ -41,7 +41,8 @@ def peak_bytes(call):
 
 def in_core(workload, model, data):
     if workload.analysis:
-        return partial(catalogue.analyse, workload.analysis, catalogue.finished_fit(model, data))
+        fits = [catalogue.finished_fit(each, data) for each in (model, *workload.beside)]
+        return partial(catalogue.analyse, workload.analysis, *fits)
     if workload.prediction is not None:
         options = PredictionOptions(**workload.prediction)
         return partial(catalogue.predict, catalogue.fit(model, data).fitted, data, options)
@@ -63,8 +64,9 @@ def finished(client, route, body):
 def through_http(workload, model, data, client):
     dataset_id = upload(client, data.frame) if data.frame.width else None
     extra = {name: upload(client, frame) for name, frame in data.extra.items()}
-    fit = partial(finished, client, "fits", {"dataset_id": dataset_id, "extra_datasets": extra, "model": model})
+    body = {"dataset_id": dataset_id, "extra_datasets": extra}
     if not workload.analysis and workload.prediction is None:
-        return fit
+        return partial(finished, client, "fits", body | {"model": model})
+    fit_ids = [finished(client, "fits", body | {"model": each})["id"] for each in (model, *workload.beside)]
     analysis = workload.analysis or {"kind": "predict", "dataset_id": dataset_id, **workload.prediction}
-    return partial(finished, client, "analyses", {"fit_ids": [fit()["id"]], "analysis": analysis})
+    return partial(finished, client, "analyses", {"fit_ids": fit_ids, "analysis": analysis})

@@ -88,6 +88,8 @@ class Workload:
     statistic: str | Callable = "log_likelihood"
     """What must agree with the peers' answers: a statistic, or a function of the `Result` or `Prediction`."""
     analysis: dict | None = None
+    beside: Sequence[dict] = ()
+    """Further models of the same data, for an analysis of several fits."""
     prediction: dict | None = None
     """Options, for a prediction of the fit's own rows."""
     small: float = 0.02

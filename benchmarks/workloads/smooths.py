@@ -2,7 +2,6 @@
 
 import numpy as np
 import polars as pl
-
 from scipy.special import expit
 
 from benchmarks.workload import Peer, Workload, levels
@@ -75,7 +74,9 @@ _FIELD = Peer(
     "bam(y ~ x + s(region, bs = 'mrf', xt = list(nb = nb)), poisson, d, discrete = TRUE, nthreads = 2)",
     "logLik(fit)",
 )
-_SCAM = Peer("scam", "R", "library(scam)", "scam(y ~ s(x, bs = 'mpi', k = 20) + s(z, bs = 'ps'), data = d)", "logLik(fit)")
+_SCAM = Peer(
+    "scam", "R", "library(scam)", "scam(y ~ s(x, bs = 'mpi', k = 20) + s(z, bs = 'ps'), data = d)", "logLik(fit)"
+)
 
 WORKLOADS = [
     _additive("thirty", thirty, "y ~ " + " + ".join(f"s(x{at}, bs='ps', k=20)" for at in range(30)), small=0.05),
@@ -112,5 +113,5 @@ WORKLOADS = [
         # With np = FALSE, which is our penalty, bam 1.9-4 stops with an error at this size.
         [bam("y ~ te(u, v, bs = 'ps', k = c(40, 40))", "gaussian")],
         10,
-    )
+    ),
 ]

@@ -43,7 +43,7 @@ def _lengths(diagonal: Vector) -> Vector:
 
 
 def _null_space(gram: Matrix, lengths: Vector) -> Matrix:
-    """Of the columns scaled by `lengths`. Without pivoting, a nearly aliased column's rounding would hide later ones."""
+    """Of the columns scaled by `lengths`. Unpivoted, a nearly aliased column's rounding would hide later ones."""
     if not len(gram):
         return gram
     with blas_threads_for(len(gram)):
