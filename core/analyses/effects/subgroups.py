@@ -34,10 +34,10 @@ from core.formula.parser import parse_expression
 from core.formula.tree import Name, Node
 from core.formula.writing import backticked, written
 from core.likelihoods.family import COUNTS
+from core.models.regression.censored.spells import SurvivalReader
 from core.models.regression.checks.variables import columns_in
 from core.models.regression.fitted import RegressionFit
 from core.models.regression.outcomes.family import FamilyOutcome
-from core.models.regression.survival_response import SurvivalReader
 from core.numerics.wald import ratio_columns
 from core.plots.fields import Axis
 from core.plots.marks import intervals

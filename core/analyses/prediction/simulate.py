@@ -12,7 +12,7 @@ from core.analyses.regressions import observations_of
 from core.analyses.replicates import chunked
 from core.data import Data, Schema
 from core.errors import InputError
-from core.models.regression.censored_outcome import CensoredOutcome
+from core.models.regression.censored.outcome import CensoredOutcome
 from core.models.regression.outcomes.response import SIMULATED
 from core.progress import Run
 from core.result import Result, tidy

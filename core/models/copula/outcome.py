@@ -17,7 +17,7 @@ from core.formula.tree import Node
 from core.likelihoods.copula_rows import copula_function
 from core.likelihoods.joined import DEPENDENCE, JoinedFamily, JoinedLikelihood
 from core.likelihoods.links import Link
-from core.models.regression.censored_outcome import CensoredOutcome
+from core.models.regression.censored.outcome import CensoredOutcome
 from core.models.regression.fitted import RegressionFit
 from core.models.regression.outcomes.family import FamilyOutcome
 from core.models.regression.outcomes.outcome import Evaluated, Outcome

@@ -17,8 +17,9 @@ from core.likelihoods.registry import FAMILIES
 from core.models.copula.outcome import CopulaOutcome, MarginOutcome
 from core.models.copula.two_step import boost_in_two_steps
 from core.models.kind import ModelSpec
-from core.models.regression.censored_outcome import CensoredOutcome, DaysAliveOutcome
-from core.models.regression.censored_response import SpellBounds
+from core.models.regression.censored.bounds import SpellBounds
+from core.models.regression.censored.outcome import CensoredOutcome, DaysAliveOutcome
+from core.models.regression.censored.spells import SurvivalReader
 from core.models.regression.estimators.boosting import BoostingEstimator
 from core.models.regression.estimators.likelihood import LikelihoodEstimator
 from core.models.regression.estimators.penalized import PenalizedEstimator
@@ -27,7 +28,6 @@ from core.models.regression.outcomes.family import FamilyOutcome
 from core.models.regression.problem import Plan, RowChoice
 from core.models.regression.response_model import ResponseModel
 from core.models.regression.spec import RegressionSpec
-from core.models.regression.survival_response import SurvivalReader
 from core.progress import Run
 from core.result import Result
 from core.spec import ColumnName, FormulaText, Source, Spec, one_of, union_of

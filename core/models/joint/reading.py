@@ -14,7 +14,7 @@ from core.formula.tree import Name, Node
 from core.levels import recode
 from core.models.joint.cohort import Histories
 from core.models.joint.hazards import AtRisk
-from core.models.regression.survival_response import SurvivalReader
+from core.models.regression.censored.spells import SurvivalReader
 from core.result import Notice
 from core.stored import Storable
 from core.terms.requests import PredictorRequest

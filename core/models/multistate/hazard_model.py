@@ -27,13 +27,13 @@ from core.models.multistate.pieces import (
     require_room_for,
 )
 from core.models.multistate.probabilities import CumulativeHazards
+from core.models.regression.censored.spells import SurvivalReader
+from core.models.regression.censored.strata import Strata
 from core.models.regression.cox.event_time_rows import repeated, with_columns
 from core.models.regression.cox.outcome import CoxOutcome
 from core.models.regression.cox.plan import CoxPlan, mentions
 from core.models.regression.fitted import RegressionFit
 from core.models.regression.problem import Plan
-from core.models.regression.strata import Strata
-from core.models.regression.survival_response import SurvivalReader
 from core.result import Notice
 from core.stored import Storable
 from core.terms.requests import PredictorRequest

@@ -12,8 +12,8 @@ from core.errors import InputError, blaming, rows_named
 from core.formula.frame import ModelFrame
 from core.formula.tree import Name
 from core.levels import recode
+from core.models.regression.censored.spells import SurvivalReader, competing_causes
 from core.models.regression.response_model import LevelName
-from core.models.regression.survival_response import SurvivalReader, competing_causes
 from core.result import Notice
 from core.spec import ColumnName, Spec
 

@@ -19,12 +19,12 @@ from core.likelihoods.likelihood import Likelihood
 from core.likelihoods.links import LOG, Link
 from core.likelihoods.piecewise import PieceOfSpell, PiecewiseLikelihood
 from core.likelihoods.rows import RowLikelihood
+from core.models.regression.censored.spells import SurvivalReader
+from core.models.regression.censored.strata import Strata
 from core.models.regression.cox.event_time_rows import CopiedFrame, repeated, with_columns
 from core.models.regression.outcomes.outcome import Evaluated, Outcome
 from core.models.regression.outcomes.predictions import prediction_rows, through_link
 from core.models.regression.problem import RowChoice
-from core.models.regression.strata import Strata
-from core.models.regression.survival_response import SurvivalReader
 from core.result import PredictionOptions, PredictionType
 from core.stored import Storable
 

@@ -19,8 +19,8 @@ from core.formula.frame import ModelFrame
 from core.models.kind import ModelSpec
 from core.models.multistate.histories import MOST_STATES, Histories, HistoryColumns, named
 from core.models.multistate.probabilities import StateSpace, by_magnitude, interpolated
+from core.models.regression.censored.spells import SurvivalReader
 from core.models.regression.response_model import LevelName
-from core.models.regression.survival_response import SurvivalReader
 from core.models.survival.curves import log_interval
 from core.models.survival.grouped import Times
 from core.numerics.special import log_one_minus_exp

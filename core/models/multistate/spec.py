@@ -24,11 +24,11 @@ from core.models.multistate.hazard_model import (
     HazardModel,
 )
 from core.models.multistate.histories import MOST_TRANSITIONS, Histories, HistoryColumns, named
+from core.models.regression.censored.strata import Strata
 from core.models.regression.estimators.estimator import Estimator
 from core.models.regression.estimators.likelihood import LikelihoodEstimator
 from core.models.regression.problem import Plan
 from core.models.regression.spec import AnyEstimator, RegressionSpec
-from core.models.regression.strata import Strata
 from core.progress import Run
 from core.result import Result
 from core.spec import ColumnName, FormulaText, Source

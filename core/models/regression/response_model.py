@@ -11,14 +11,14 @@ from core.formula.tree import Name, Node
 from core.likelihoods.cox import Ties
 from core.likelihoods.families.lifetimes import Lifetime
 from core.likelihoods.registry import FAMILIES
-from core.models.regression.censored_outcome import CensoredOutcome, DaysAliveOutcome
-from core.models.regression.censored_response import SpellBounds, StayBounds, bounds_reader
+from core.models.regression.censored.bounds import SpellBounds, StayBounds, bounds_reader
+from core.models.regression.censored.outcome import CensoredOutcome, DaysAliveOutcome
+from core.models.regression.censored.spells import SurvivalReader
 from core.models.regression.cox.plan import CoxPlan, mentions
 from core.models.regression.family_choice import FamilyChoice, FamilyName
 from core.models.regression.outcomes.outcome import Outcome
 from core.models.regression.outcomes.response import SIMULATED
 from core.models.regression.problem import Plan, RowChoice
-from core.models.regression.survival_response import SurvivalReader
 from core.spec import one_of
 from core.terms.requests import PredictorRequest
 

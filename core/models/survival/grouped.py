@@ -14,8 +14,8 @@ from core.formula.frame import ModelFrame
 from core.formula.parser import parse_formula
 from core.formula.tree import Node
 from core.likelihoods.event_times import Spells, before
-from core.models.regression.strata import Strata
-from core.models.regression.survival_response import SurvivalReader
+from core.models.regression.censored.spells import SurvivalReader
+from core.models.regression.censored.strata import Strata
 from core.plots import marks
 from core.plots.compose import chart, stack
 from core.plots.fields import Axis, as_labels, values

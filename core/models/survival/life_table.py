@@ -11,7 +11,7 @@ from core.data import Data, Schema
 from core.errors import InputError, blaming, rows_named
 from core.formula.frame import ModelFrame
 from core.formula.tree import Name
-from core.models.regression.strata import Strata
+from core.models.regression.censored.strata import Strata
 from core.numerics.compiled import kernel
 from core.result import Notice
 

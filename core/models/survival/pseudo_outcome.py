@@ -17,11 +17,11 @@ from core.likelihoods.families.exponential import Gaussian
 from core.likelihoods.glm import GlmLikelihood
 from core.likelihoods.links import LINKS, Link
 from core.linalg.symmetric import Inverse
+from core.models.regression.censored.spells import SurvivalReader
 from core.models.regression.fitted import RegressionFit
 from core.models.regression.outcomes.outcome import Evaluated, Outcome
 from core.models.regression.outcomes.predictions import prediction_rows, through_link
 from core.models.regression.summary.inference import Inference
-from core.models.regression.survival_response import SurvivalReader
 from core.models.survival.jackknife import Estimand, Jackknife
 from core.result import Capability, PredictionOptions, PredictionType
 

@@ -14,6 +14,7 @@ from core.formula.tree import Name
 from core.likelihoods.links import LINKS
 from core.linalg.symmetric import DenseInverse
 from core.models.kind import ModelSpec
+from core.models.regression.censored.spells import SurvivalReader
 from core.models.regression.cox.fitted import converted
 from core.models.regression.fitted import RegressionFit
 from core.models.regression.mixed import require_identified
@@ -24,7 +25,6 @@ from core.models.regression.spec import RegressionSpec
 from core.models.regression.summary.coefficients import coefficient_table
 from core.models.regression.summary.result import likelihood_result
 from core.models.regression.summary.runaway import not_converged
-from core.models.regression.survival_response import SurvivalReader
 from core.models.survival.jackknife import Estimand
 from core.models.survival.moment_posterior import MomentPosterior
 from core.models.survival.pseudo_outcome import PseudoFit, PseudoInference, PseudoOutcome

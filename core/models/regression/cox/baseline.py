@@ -11,8 +11,8 @@ from scipy import sparse
 from core.arrays import Indices, Matrix, Vector
 from core.likelihoods.cox import RiskMeans
 from core.likelihoods.event_times import at_or_before, running_sums
+from core.models.regression.censored.strata import Strata
 from core.models.regression.outcomes.outcome import Evaluated
-from core.models.regression.strata import Strata
 from core.numerics.wald import critical_value
 from core.result import tidy
 from core.stored import Storable

@@ -14,9 +14,9 @@ from core.formula.frame import ModelFrame
 from core.formula.tree import Node
 from core.likelihoods.event_times import Spells, runs
 from core.likelihoods.risk_sets import RiskSets
+from core.models.regression.censored.spells import SurvivalReader
+from core.models.regression.censored.strata import Strata
 from core.models.regression.problem import RowChoice
-from core.models.regression.strata import Strata
-from core.models.regression.survival_response import SurvivalReader
 
 _PREVIOUS, _DIES = "(previous time)", "(dies)"
 _MOST_CELLS = 80_000_000

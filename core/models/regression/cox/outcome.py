@@ -17,6 +17,9 @@ from core.likelihoods.concordance import compared_sets, concordance
 from core.likelihoods.cox import CoxLikelihood, Hazards, Ties
 from core.likelihoods.event_times import Spells
 from core.likelihoods.links import LOG, Link
+from core.models.regression.censored.measures import survival_measures
+from core.models.regression.censored.spells import SurvivalReader
+from core.models.regression.censored.strata import Strata
 from core.models.regression.cox.baseline import BaselineHazard, survival_interval
 from core.models.regression.cox.event_time_rows import CopiedFrame, copied_spells, original
 from core.models.regression.cox.fitted import CoxFit, converted
@@ -25,9 +28,6 @@ from core.models.regression.fitted import RegressionFit
 from core.models.regression.outcomes.outcome import Evaluated, Outcome
 from core.models.regression.outcomes.predictions import prediction_rows, through_link
 from core.models.regression.problem import Problem
-from core.models.regression.strata import Strata
-from core.models.regression.survival_measures import survival_measures
-from core.models.regression.survival_response import SurvivalReader
 from core.result import Capability, Notice, PredictionOptions, PredictionType, Result
 
 

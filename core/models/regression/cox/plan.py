@@ -15,11 +15,11 @@ from core.formula.tree import Name, Node
 from core.likelihoods.cox import FEWEST_LARGE_ROWS, CoxLikelihood, CoxObjective, Ties, centred
 from core.linalg.rank import independent_columns
 from core.linalg.symmetric import Entries, Symmetric
+from core.models.regression.censored.spells import SurvivalReader
+from core.models.regression.censored.strata import Strata
 from core.models.regression.cox.event_time_rows import EventTimeRows
 from core.models.regression.cox.outcome import CoxOutcome
 from core.models.regression.problem import Plan, Problem, RowChoice
-from core.models.regression.strata import Strata
-from core.models.regression.survival_response import SurvivalReader
 from core.terms.requests import PredictorRequest
 from core.terms.term import require_room
 

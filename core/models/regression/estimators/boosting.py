@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from core.arrays import Vector
 from core.data import Data
 from core.errors import InputError
-from core.estimators.selection.boosting import BoostingTask
+from core.estimators.selection.boosting.booster import BoostingTask
 from core.estimators.selection.folds import Splitter
 from core.models.regression.estimators.estimator import Estimator
 from core.models.regression.problem import Plan

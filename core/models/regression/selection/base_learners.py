@@ -6,10 +6,10 @@ import numpy as np
 from scipy import sparse
 
 from core.errors import InputError, suggestion
-from core.estimators.selection.anchor import AnchorLikelihood
-from core.estimators.selection.boosting import Confounder
+from core.estimators.selection.boosting.anchor import AnchorLikelihood
+from core.estimators.selection.boosting.booster import Confounder
+from core.estimators.selection.boosting.learners import BlockRequest
 from core.estimators.selection.columns import of_terms
-from core.estimators.selection.learners import BlockRequest
 from core.formula.tree import Name
 from core.likelihoods.glm import GlmLikelihood
 from core.models.regression.selection.fixed_part import FixedPart

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from core.arrays import Indices, Vector
 from core.errors import InputError
-from core.estimators.selection.boosting import BoostingTask
+from core.estimators.selection.boosting.booster import BoostingTask
 from core.estimators.selection.columns import row_weights
 from core.estimators.selection.folds import Split, Splitter, mean_and_error, stepper
 from core.models.regression.selection.fixed_part import FixedPart

@@ -10,8 +10,8 @@ from core.arrays import Indices, Vector
 from core.errors import InputError
 from core.estimators.selection.folds import Splitter, stepper
 from core.estimators.selection.integrated import Integrated
-from core.estimators.selection.path import Path, Recipe, Solution, Task, not_converged, unpenalised
-from core.estimators.selection.tuning import Candidates, candidates, lambdas, nested_models
+from core.estimators.selection.paths.path import Path, Recipe, Solution, Task, not_converged, unpenalised
+from core.estimators.selection.paths.tuning import Candidates, candidates, lambdas, nested_models
 from core.models.regression.selection.fixed_part import FixedPart
 from core.models.regression.selection.paths import path_plot, path_table
 from core.models.regression.selection.penalty_choice import per_parameter

@@ -9,8 +9,8 @@ from scipy import sparse
 
 from core.arrays import Indices, Mask, Vector
 from core.errors import InputError, quoted, suggestion
-from core.estimators.selection.fusion import Levels
-from core.estimators.selection.path import Recipe, Shape
+from core.estimators.selection.paths.fusion import Levels
+from core.estimators.selection.paths.path import Recipe, Shape
 from core.models.regression.selection.fixed_part import FixedPart
 from core.spec import Spec
 

@@ -9,7 +9,7 @@ from scipy import stats
 
 from core.arrays import Indices, Matrix, Vector
 from core.estimators.selection.folds import Splitter
-from core.estimators.selection.path import Task, unpenalised
+from core.estimators.selection.paths.path import Task, unpenalised
 from core.models.regression.selection.penalized_fit import Tuner
 from core.result import tidy
 from core.spec import Spec

@@ -10,10 +10,10 @@ from scipy import sparse
 from core.arrays import Indices, Mask, Matrix, Vector
 from core.errors import InputError, NotConvergedError
 from core.estimators.selection.columns import Columns, row_weights
-from core.estimators.selection.fusion import Contrasts, Levels, merge_chain, sets_of
 from core.estimators.selection.integrated import Integrated
-from core.estimators.selection.solver import MOST_WORKING_COLUMNS, Solver
-from core.estimators.selection.sparsity import PathPenalty, Sparsity, jittered
+from core.estimators.selection.paths.fusion import Contrasts, Levels, merge_chain, sets_of
+from core.estimators.selection.paths.solver import MOST_WORKING_COLUMNS, Solver
+from core.estimators.selection.paths.sparsity import PathPenalty, Sparsity, jittered
 from core.likelihoods.glm import GlmLikelihood
 from core.likelihoods.likelihood import Likelihood
 from core.likelihoods.rows import RowLikelihood

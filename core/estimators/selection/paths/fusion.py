@@ -8,7 +8,7 @@ from scipy import sparse
 
 from core.arrays import Indices, Mask, Matrix, Vector
 from core.estimators.selection import kernels
-from core.estimators.selection.sparsity import PathPenalty, jittered
+from core.estimators.selection.paths.sparsity import PathPenalty, jittered
 
 _DAMPING = 1e-6
 _MOST_SWEEPS = 20_000

@@ -12,7 +12,7 @@ from core.arrays import Indices, Mask, Matrix, Vector
 from core.errors import InputError
 from core.estimators.selection.columns import Columns, rough_intercepts
 from core.estimators.selection.integrated import Integrated
-from core.estimators.selection.sparsity import PathPenalty, Sparsity, jittered
+from core.estimators.selection.paths.sparsity import PathPenalty, Sparsity, jittered
 from core.likelihoods.likelihood import Likelihood
 
 MOST_WORKING_COLUMNS = 4000

@@ -8,11 +8,11 @@ import numpy as np
 
 from core.arrays import Indices, Matrix, Vector
 from core.errors import NotConvergedError
+from core.estimators.selection.boosting.learners import BlockRequest, Learners, detrend
 from core.estimators.selection.columns import Columns, of_terms, row_weights
 from core.estimators.selection.folds import HeldOut, Split
-from core.estimators.selection.learners import BlockRequest, Learners, detrend
-from core.estimators.selection.solver import Solver
-from core.estimators.selection.sparsity import Sparsity, jittered
+from core.estimators.selection.paths.solver import Solver
+from core.estimators.selection.paths.sparsity import Sparsity, jittered
 from core.likelihoods.glm import GlmLikelihood
 from core.likelihoods.likelihood import Likelihood
 from core.likelihoods.rows import RowLikelihood

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from core.arrays import Indices, Matrix, Vector
 from core.estimators.selection.columns import row_weights
-from core.estimators.selection.path import Path, Recipe, Solution, Task
+from core.estimators.selection.paths.path import Path, Recipe, Solution, Task
 
 Weighting: TypeAlias = Literal["ridge", "signs", "gaussian"]
 _RIDGE_SHARE = 0.01

@@ -18,13 +18,13 @@ from core.likelihoods.families.continuous import LogNormal
 from core.likelihoods.families.lifetimes import Lifetime
 from core.likelihoods.family import Distribution, Family
 from core.likelihoods.links import LOG, LOGIT, Link
-from core.models.regression.censored_response import BoundsReader, SpellBounds, StayBounds
+from core.models.regression.censored.bounds import BoundsReader, SpellBounds, StayBounds
+from core.models.regression.censored.measures import survival_measures
 from core.models.regression.fitted import RegressionFit
 from core.models.regression.outcomes.outcome import Evaluated, Outcome
 from core.models.regression.outcomes.predictions import by_delta_method, prediction_rows, through_link
 from core.models.regression.outcomes.response import SIMULATED
 from core.models.regression.problem import Problem
-from core.models.regression.survival_measures import survival_measures
 from core.numerics.quadrature import uniform_rule
 from core.result import Capability, Notice, PredictionOptions, PredictionType, Result
 from core.terms.parametric import Parametric

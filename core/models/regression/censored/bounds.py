@@ -15,8 +15,8 @@ from core.formula.operators import as_number
 from core.formula.tree import Call, Name, Node
 from core.likelihoods.censored import Bounds
 from core.likelihoods.family import Family
+from core.models.regression.censored.spells import SurvivalReader
 from core.models.regression.outcomes.response import SIMULATED
-from core.models.regression.survival_response import SurvivalReader
 from core.stored import Storable
 
 _NUDGE = 1e-9

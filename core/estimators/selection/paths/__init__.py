@@ -1,0 +1,1 @@
+"""Penalties, and their solutions along a sequence of lambdas."""

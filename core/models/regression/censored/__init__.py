@@ -1,0 +1,1 @@
+"""Censored responses: how they are read and scored, and their parametric models."""
