@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from core.arrays import Indices, Mask, Matrix
+from core.arrays import Indices, Mask, Matrix, Vector
 from core.estimators.newton import Mode, Prior
 from core.linalg.design import Design
-from core.linalg.symmetric import Entries
+from core.linalg.rank import beside_levels
+from core.linalg.symmetric import Entries, Symmetric, unit_columns
 
 _LEAST_DRIFT = 1e-3
 _FLAT_WEIGHT = 1e-5
@@ -18,8 +19,17 @@ _FLAT_WEIGHT = 1e-5
 class Separation:
     directions: Matrix
     """Of shape (coefficients, directions); each moves the predictors by a vector of length 1."""
-    anchor: Prior
-    """Holds the coefficients where they are along those directions, so that the rest can be estimated."""
+    gram: Symmetric
+    unpenalised: Indices
+    coefficients: Vector
+
+    @property
+    def anchor(self) -> Prior:
+        """Holds the coefficients where they are along those directions, so that the rest can be estimated."""
+        pulled = (self.gram @ self.directions)[self.unpenalised]
+        centre = self.directions @ (pulled.T @ self.coefficients[self.unpenalised])
+        rows, columns = np.meshgrid(self.unpenalised, self.unpenalised, indexing="ij")
+        return Prior(Entries(rows.ravel(), columns.ravel(), (pulled @ pulled.T).ravel()), centre)
 
 
 def find_separation(mode: Mode, design: Design, unpenalised: Indices, can_drift: Mask) -> Separation | None:
@@ -29,15 +39,18 @@ def find_separation(mode: Mode, design: Design, unpenalised: Indices, can_drift:
     """
     if not can_drift.any() or np.abs(design.multiply(mode.step)[can_drift]).max() < _LEAST_DRIFT:
         return None
-    gram, information = design.gram.block(unpenalised), mode.expansion.information.block(unpenalised)
-    step = mode.step[unpenalised]
-    weight = abs(step @ information @ step) / max(step @ gram @ step, 1e-300)
-    weights, vectors = linalg.eigh(information, gram)
-    flat = vectors[:, weights < min(_FLAT_WEIGHT, 1000 * weight) + 1e-13 * weights[-1]]
-    if not flat.size:
-        return None
-    directions, centre = np.zeros((design.size, flat.shape[1])), np.zeros(design.size)
-    directions[unpenalised], pulled = flat, gram @ flat
-    centre[unpenalised] = flat @ (pulled.T @ mode.coefficients[unpenalised])
-    rows, columns = np.meshgrid(unpenalised, unpenalised, indexing="ij")
-    return Separation(directions, Prior(Entries(rows.ravel(), columns.ravel(), (pulled @ pulled.T).ravel()), centre))
+    gram, information, step = design.gram, mode.expansion.information, np.zeros(design.size)
+    step[unpenalised] = mode.step[unpenalised]
+    weight = abs(float(step @ (information @ step))) / max(float(step @ (gram @ step)), 1e-300)
+    limit = min(_FLAT_WEIGHT, 1000 * weight)
+    # Of a large factor, only the levels that have lost their weight can move on their own.
+    held = design.levels[np.abs(information.diagonal()[design.levels]) > _FLAT_WEIGHT * gram.diagonal()[design.levels]]
+    free = np.setdiff1d(unpenalised, held)
+    if len(held):
+        basis = beside_levels(information, free, held)
+        pair = basis.T @ (information @ basis), basis.T @ (gram @ basis)
+    else:
+        basis, pair = unit_columns(design.size, free), (information.block(free), gram.block(free))
+    weights, vectors = linalg.eigh(*pair)
+    flat = vectors[:, weights < limit + 1e-13 * weights.max(initial=0)]
+    return Separation(basis @ flat, gram, unpenalised, mode.coefficients) if flat.size else None

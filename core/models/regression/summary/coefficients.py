@@ -29,11 +29,11 @@ def coefficient_table(fit: RegressionFit, level: float) -> pl.DataFrame:
     for parameter, term, own in fit.predictors.of_type(Parametric):
         labels += [(parameter, name) for name in term.names]
         estimates.append(np.where(term.kept, term.to_user(fit.coefficients[own]), np.nan))
-        unknown = fit.covariance is None
-        variance = np.nan if unknown else term.covariance_to_user(fit.covariance_of(own)).diagonal()
+        variance = term.variances(fit.covariance, own) if fit.covariance else np.nan
         variances.append(np.where(term.kept, variance, np.nan))
     std_error = np.sqrt(np.maximum(np.concatenate(variances), 0))
-    std_error[[label in fit.undetermined for label in labels]] = np.nan
+    if undetermined := set(fit.undetermined):
+        std_error[[label in undetermined for label in labels]] = np.nan
     columns = wald_columns(np.concatenate(estimates), std_error, level, _coefficient_df(fit))
     ratio_types = {parameter: fit.outcome.ratio_type(parameter) for parameter in fit.predictors.parameters}
     ratios = ratio_columns(columns, [ratio_types[parameter] for parameter, _ in labels])

@@ -56,11 +56,11 @@ class Inference:
     @cached_property
     def test_edf(self) -> Vector:
         """The diagonal of 2F - FF = I - VSVS, over the dense coefficients, for diagonal penalties."""
-        size = self.unscaled_covariance.n_dense
+        dense, test_edf = self.unscaled_covariance.dense, np.ones(self.problem.design.size)
         rows, columns, values = self.problem.predictors.penalties.entries(self.point.theta)
-        on_diagonal = (rows == columns) & (rows < size)
-        diagonal = np.bincount(rows[on_diagonal], values[on_diagonal], size)
-        return np.asarray(1 - diagonal * (np.square(self.unscaled_covariance.block(np.arange(size))) @ diagonal))
+        diagonal = np.bincount(rows, values * (rows == columns), len(test_edf))[dense]
+        test_edf[dense] -= diagonal * (np.square(self.unscaled_covariance.block(dense)) @ diagonal)
+        return test_edf
 
     @cached_property
     def uncertainty(self) -> Uncertainty:

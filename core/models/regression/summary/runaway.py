@@ -4,24 +4,28 @@ import numpy as np
 
 from core.errors import NotConvergedError, quoted
 from core.estimators.likelihood_fit import LikelihoodFit
+from core.estimators.newton import shifted
 from core.estimators.separation import Separation
+from core.linalg.symmetric import Entries
 from core.models.regression.fitted import RegressionFit
 from core.models.regression.problem import Problem
 from core.result import Notice
 from core.terms.parametric import Parametric
 
+_IMMOVABLE = 1e12
+
 
 def undetermined(problem: Problem, separation: Separation | None) -> list[tuple[str, str]]:
     if separation is None:
         return []
-    labels = []
-    factor = problem.design.gram.block(unpenalised := np.flatnonzero(~problem.predictors.penalties.is_penalised))
-    ordinary = np.linalg.inv(factor)
+    labels, gram = [], problem.design.gram
+    held = Entries.diagonal(_IMMOVABLE * (1 + gram.diagonal()) * problem.predictors.penalties.is_penalised)
+    if (factor := gram.factorise(held) or shifted(gram, held, 1e-10)) is None:
+        return []
     for parameter, term, own in problem.predictors.of_type(Parametric):
-        at = np.searchsorted(unpenalised, own)
         # The share of a coefficient's least-squares variance that lies along the flat directions.
         flat = np.square(term.to_user(separation.directions[own])).sum(axis=1)
-        affected = flat > 1e-9 * term.covariance_to_user(ordinary[np.ix_(at, at)]).diagonal()
+        affected = flat > 1e-9 * term.variances(factor.inverse(), own)
         labels += [(parameter, name) for name, is_affected in zip(term.names, affected, strict=True) if is_affected]
     return labels
 
