@@ -1,5 +1,6 @@
 """A workload as a call to time, in `core` or through HTTP."""
 
+import gc
 import statistics
 import time
 import tracemalloc
@@ -12,7 +13,10 @@ from core.result import PredictionOptions
 
 
 def all_workloads():
-    return {each.name: each for each in collect("benchmarks.workloads", "WORKLOADS")}
+    workloads = collect("benchmarks.workloads", "WORKLOADS")
+    # As in a worker, so that no timing includes a sweep of the imported modules.
+    gc.freeze()
+    return {each.name: each for each in workloads}
 
 
 def seconds_of(call):

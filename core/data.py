@@ -118,7 +118,7 @@ class Data:
         return replace(self, frame=self.frame[positions], selected=self.rows[positions])
 
     def filter(self, keep: Mask) -> "Data":
-        return self if keep.all() else self.take(np.flatnonzero(keep))
+        return self if keep.all() else replace(self, frame=self.frame.filter(keep), selected=self.rows[keep])
 
     def column(self, name: str) -> pl.Series:
         """A column in which null alone means missing."""

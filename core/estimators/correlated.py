@@ -27,10 +27,6 @@ class Subjects(NamedTuple):
     def blocks(self, matrix: Matrix) -> Matrix:
         return np.asarray(matrix[self.patterns[:, :, None], self.patterns[:, None, :]])
 
-    @property
-    def visits(self) -> Indices:
-        return np.asarray(self.patterns[self.pattern_of])
-
 
 def stack_subjects(subjects: Indices, visits: Indices) -> list[Subjects]:
     order, sizes = np.lexsort((visits, subjects)), np.bincount(subjects)
@@ -48,15 +44,20 @@ class CorrelatedRows:
     columns: Matrix
     response: Vector
     log_weights: float
-    stacks: list[Subjects]
+    subjects: Indices
+    visits: Indices
     matrix: Callable[[Vector], Matrix]
-    """R over all visits, from its parameters."""
+    """R over all visits, from its parameters, or from each row of them."""
     start: Vector
     reach: Vector
 
+    @cached_property
+    def stacks(self) -> list[Subjects]:
+        return stack_subjects(self.subjects, self.visits)
+
     def slopes(self, parameters: Vector) -> Matrix:
         steps = _STEP * np.eye(len(parameters))
-        return np.array([(self.matrix(parameters + by) - self.matrix(parameters - by)) / (2 * _STEP) for by in steps])
+        return np.asarray((self.matrix(parameters + steps) - self.matrix(parameters - steps)) / (2 * _STEP))
 
 
 class _Whitened(Expansion):
@@ -65,9 +66,8 @@ class _Whitened(Expansion):
     def __init__(self, rows: CorrelatedRows, matrix: Matrix, coefficients: Vector) -> None:
         self.rows, self.coefficients = rows, coefficients
         blocks = [stack.blocks(matrix) for stack in rows.stacks]
-        self.inverses = [
-            np.linalg.inv(block)[stack.pattern_of] for stack, block in zip(rows.stacks, blocks, strict=True)
-        ]
+        self.patterns = [np.linalg.inv(block) for block in blocks]
+        self.inverses = [each[stack.pattern_of] for stack, each in zip(rows.stacks, self.patterns, strict=True)]
         self.log_determinant = sum(
             float(np.linalg.slogdet(block)[1][stack.pattern_of].sum())
             for stack, block in zip(rows.stacks, blocks, strict=True)
@@ -125,19 +125,21 @@ class _CorrelatedPoint(Point):
         whitened = self.whitened
         spread = whitened.columns @ self.inverse.block(np.arange(len(self.coefficients)))
         wanted = self._summed(self._scores, self._scores / self.phi) + self._summed(spread, whitened.columns)
-        for stack, inverse in zip(whitened.rows.stacks, whitened.inverses, strict=True):
-            wanted -= self._by_visits(stack, inverse)
+        for stack, inverse in zip(whitened.rows.stacks, whitened.patterns, strict=True):
+            cells, counts = (
+                stack.patterns[:, :, None] * len(wanted) + stack.patterns[:, None],
+                np.bincount(stack.pattern_of),
+            )
+            wanted -= np.bincount(cells.ravel(), (inverse.T * counts).T.ravel(), wanted.size).reshape(wanted.shape)
         return np.concatenate([self._direct_gradient, np.tensordot(self._slopes, wanted) / 2])
 
     @cached_property
     def curvature(self) -> Matrix:
         """The average information. The secants learn how R's parameters and the penalties' interact."""
         curvature, own, whitened = super().curvature, slice(len(self.theta), None), self.whitened
-        moved = np.empty((len(self._scores), len(self._slopes)))
-        for stack in whitened.rows.stacks:
-            subjects, by_visit = np.arange(len(stack.rows))[:, None], np.zeros((len(stack.rows), self._slopes.shape[1]))
-            by_visit[subjects, stack.visits] = self._scores[stack.rows, 0]
-            moved[stack.rows] = (by_visit @ self._slopes).transpose(1, 2, 0)[subjects, stack.visits]
+        moved = (self._slopes @ self._by_visit(self._scores)[:, :, 0])[
+            :, whitened.rows.visits, whitened.rows.subjects
+        ].T
         projected, slopes = whitened.columns.T @ moved, self.log_phi_slopes[own]
         unexplained = moved.T @ whitened.solve(moved) - projected.T @ self.mode.factor.solve(projected)
         curvature[own, own] = (unexplained / 2 + np.outer(slopes, slopes) * self.penalised_value) / self.phi
@@ -149,13 +151,10 @@ class _CorrelatedPoint(Point):
         return np.concatenate([super().log_phi_slopes[: len(self.theta)], gains / self.penalised_value])
 
     def information_slopes(self, columns: Matrix) -> Matrix:
-        pushed, count, width = self.whitened.columns @ columns, self._slopes.shape[1], columns.shape[1]
-        slopes = np.zeros((len(self._slopes), width, width))
-        for stack in self.whitened.rows.stacks:
-            by_visit = np.zeros((count, len(stack.rows), width))
-            by_visit[stack.visits, np.arange(len(stack.rows))[:, None]] = pushed[stack.rows]
-            flat = by_visit.reshape(-1, width)
-            slopes -= [flat.T @ np.tensordot(slope, by_visit, 1).reshape(-1, width) for slope in self._slopes]
+        pushed, width = self._by_visit(self.whitened.columns @ columns), columns.shape[1]
+        slopes = [
+            -pushed.reshape(-1, width).T @ np.tensordot(each, pushed, 1).reshape(-1, width) for each in self._slopes
+        ]
         return np.concatenate([super().information_slopes(columns), slopes])
 
     @cached_property
@@ -169,10 +168,12 @@ class _CorrelatedPoint(Point):
 
     def _summed(self, left: Matrix, right: Matrix) -> Matrix:
         """The sum over subjects of their rows of `left` times those of `right`, by visit."""
-        stacks = self.whitened.rows.stacks
-        return np.asarray(sum(self._by_visits(each, left[each.rows] @ right[each.rows].mT) for each in stacks))
+        count = self._slopes.shape[1]
+        return np.asarray(self._by_visit(left).reshape(count, -1) @ self._by_visit(right).reshape(count, -1).T)
 
-    def _by_visits(self, stack: Subjects, blocks: Matrix) -> Matrix:
-        count, visits = self._slopes.shape[1], stack.visits
-        cells = visits[:, :, None] * count + visits[:, None, :]
-        return np.bincount(cells.ravel(), blocks.ravel(), count * count).reshape(count, count)
+    def _by_visit(self, columns: Matrix) -> Matrix:
+        """Of shape (visits, subjects, columns), with zeros for the visits that a subject missed."""
+        rows = self.whitened.rows
+        table = np.zeros((self._slopes.shape[1], rows.subjects.max() + 1, columns.shape[1]))
+        table[rows.visits, rows.subjects] = columns
+        return table

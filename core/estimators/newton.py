@@ -10,7 +10,7 @@ from core.linalg.symmetric import NO_ENTRIES, Entries, Factor, Symmetric
 from core.progress import Progress, silent
 
 _MOST_ITERATIONS = 200
-_MOST_HALVINGS = 50
+_SHORTEST_STEP = 1e-15
 _TOLERANCE = 1e-10
 _ROUNDING = 1e-13
 _HARMLESS_SHIFT = 1e-12
@@ -76,21 +76,26 @@ def maximise(
         if gain < tolerance * unit + noise or is_rounding:
             return Mode(here, factor, step, iteration, is_exact)
         # Near the mode, rounding in the value can hide a gain that the gradient shows.
-        found = _halve(objective, prior, here, step, value - noise - (1e-7 * unit if gain < 1e-5 * unit else 0))
+        found = _backtrack(
+            objective, prior, here, step, gain, value - noise - (1e-7 * unit if gain < 1e-5 * unit else 0)
+        )
         if found is None:
             break
         here, value = found
     return Mode(here, factor, step, iteration, converged=False)
 
 
-def _halve(
-    objective: Objective, prior: Prior, here: Expansion, step: Vector, floor: float
+def _backtrack(
+    objective: Objective, prior: Prior, here: Expansion, step: Vector, slope: float, floor: float
 ) -> tuple[Expansion, float] | None:
-    for halvings in range(_MOST_HALVINGS):
-        trial = objective.at(here.coefficients + step / 2**halvings)
+    length = 1.0
+    while length > _SHORTEST_STEP:
+        trial = objective.at(here.coefficients + length * step)
         value = trial.value + prior.value(trial.coefficients)
         if floor <= value < np.inf and np.isfinite(trial.gradient).all():
             return trial, value
+        # Halve it, or after a very bad overshoot go towards the top of a parabola.
+        length /= min(2 + 2 * (floor - value) / (length * slope), 8) if floor - value > length * slope > 0 else 2
     return None
 
 

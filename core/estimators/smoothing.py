@@ -17,6 +17,7 @@ _LONGEST_STEP = 5.0
 _TOLERANCE = 1e-8
 _STALLED_TOLERANCE = 1e-4
 _NEGLIGIBLE_SLOPE = 1e-9
+_SLACK = 10
 _SECANTS_KEPT = 6
 _MOST_FOR_SECOND_START = 1000
 
@@ -56,12 +57,15 @@ def _from_working_models(
     objective, previous_gain = criterion.objective, np.inf
     for _ in range(_MOST_WORKING_MODELS):
         working = replace(criterion, objective=Quadratic(here, objective.dispersion))
-        point = working.at(theta, here)
+        point = plain = working.at(theta, here)
         gain = (point.penalised_value - here.value - point.prior.value(here.coefficients)) / point.phi
         # Far from the mode the quadratic model says little about smoothness.
         if gain < 0.05 * abs(here.value) / point.phi:
             point = _climb(point, bounds, progress, max(1e-6, min(gain, 1e3) * 1e-3)).point
         following = objective.at(point.coefficients)
+        # Where few rows hold a curve, the model can also be far too hopeful about less smoothing.
+        if point is not plain and not following.value > min(here.value, point.mode.value) - _SLACK * point.phi:
+            point, following = plain, objective.at(plain.coefficients)
         if not (point.mode.converged and _penalised(following, point.prior) > _penalised(here, point.prior)):
             break
         theta, here = point.theta, following

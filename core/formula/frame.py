@@ -1,6 +1,7 @@
 """A model's variables, evaluated once and cut to the rows in which all are known."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,8 @@ class ModelFrame:
         self.n_dropped = len(data) - int(np.count_nonzero(complete))
         self.kept: Mask = complete if keep is None else complete & keep
         self._positions = None if self.kept.all() else np.flatnonzero(self.kept)
-        self.data = data if self._positions is None else data.take(self._positions)
+        self.data = data if self._positions is None else data.filter(self.kept)
+        self._masked: dict[Node, pl.Series] = {}
         self._encoded: dict[Node, tuple[Indices, list[str]]] = {}
 
     def __len__(self) -> int:
@@ -61,8 +63,15 @@ class ModelFrame:
         return self._whole[node] if node in self._whole else self.evaluator.column(node)
 
     def series(self, node: Node) -> pl.Series:
-        column = self.unmasked(node)
-        return column if self._positions is None else column.gather(self._positions)
+        if self._positions is None:
+            return self.unmasked(node)
+        if node not in self._masked:
+            self._masked[node] = self.unmasked(node).filter(self._kept_series)
+        return self._masked[node]
+
+    @cached_property
+    def _kept_series(self) -> pl.Series:
+        return pl.Series(self.kept)
 
     def is_categorical(self, node: Node) -> bool:
         dtype = self.unmasked(node).dtype

@@ -91,9 +91,9 @@ def fit_repeated(
     columns = design.to_dense() * roots[:, None]
     response = (likelihood.response["y"] - (0 if design.offsets is None else design.offsets[0])) * roots
     rough = _pairwise_covariance(response - columns @ start.coefficients, subjects, visits, structure)
-    stacks, log_weights = stack_subjects(subjects, visits), float(np.log(likelihood.weights).sum())
+    log_weights = float(np.log(likelihood.weights).sum())
     rows = CorrelatedRows(
-        columns, response, log_weights, stacks, structure.matrix, structure.start(rough), structure.reach
+        columns, response, log_weights, subjects, visits, structure.matrix, structure.start(rough), structure.reach
     )
     optimum = optimise(
         CorrelatedLaplace(Quadratic(start, objective.dispersion), penalties, free, rows=rows), start, progress

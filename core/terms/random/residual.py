@@ -1,6 +1,7 @@
 """`us(visit|id)`, `cs`, `ar1` and their heterogeneous forms: the covariance of one subject's errors, as in R's mmrm."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -72,7 +73,7 @@ class ResidualStructure(Storable):
     def is_heterogeneous(self) -> bool:
         return self.request.structure not in ("cs", "ar1")
 
-    @property
+    @cached_property
     def pairs(self) -> tuple[Indices, ...]:
         """The visits whose correlations say all there is."""
         return np.triu_indices(len(self.visits) if self.request.structure == "us" else 2, 1)
@@ -95,9 +96,10 @@ class ResidualStructure(Storable):
         return np.concatenate([np.log(sd[1:] / sd[0])[: self._n_scales], rest])
 
     def matrix(self, parameters: Vector) -> Matrix:
-        sd, rest = np.ones(len(self.visits)), parameters[self._n_scales :]
-        sd[1 : 1 + self._n_scales] = np.exp(parameters[: self._n_scales])
-        return np.asarray(self._correlation(rest) * np.outer(sd, sd))
+        """Or a matrix for each row of parameters."""
+        sd = np.ones((*parameters.shape[:-1], len(self.visits)))
+        sd[..., 1 : 1 + self._n_scales] = np.exp(parameters[..., : self._n_scales])
+        return np.asarray(self._correlation(parameters[..., self._n_scales :]) * sd[..., None] * sd[..., None, :])
 
     @property
     def _n_scales(self) -> int:
@@ -106,12 +108,12 @@ class ResidualStructure(Storable):
     def _correlation(self, rest: Vector) -> Matrix:
         count = len(self.visits)
         if self.request.structure == "us":
-            root = np.eye(count)
-            root[self.pairs] = rest
-            root /= np.linalg.norm(root, axis=0)
-            return root.T @ root
+            root = np.tile(np.eye(count), (*rest.shape[:-1], 1, 1))
+            root[..., self.pairs[0], self.pairs[1]] = rest
+            root /= np.linalg.norm(root, axis=-2, keepdims=True)
+            return np.asarray(root.mT @ root)
         if self.request.structure.startswith("ar1"):
-            return np.asarray(np.tanh(rest[0]) ** np.abs(self.steps[:, None] - self.steps))
+            return np.asarray(np.tanh(rest[..., None]) ** np.abs(self.steps[:, None] - self.steps))
         # The ratio of the two eigenvalues, which spans every valid correlation, negative ones too.
-        ratio = np.exp(2 * rest[0])
+        ratio = np.exp(2 * rest[..., None])
         return np.where(np.eye(count, dtype=bool), 1, (ratio - 1) / (ratio + count - 1))

@@ -108,7 +108,7 @@ class Margin:
         return spanning(low, high, size, self.orders[0] + 1, self.orders[-1])
 
     def _thin_plate(self, columns: list[Vector]) -> Basis:
-        distinct = distinct_points(columns)[0]
+        distinct = distinct_points(columns)[0] if columns[1:] else np.unique(columns[0])[:, None]
         size = self._size_within(min(len(distinct), MOST_KNOTS))
         if size * len(columns[0]) > _MOST_DENSE_ENTRIES:
             message = f"{self.options.call.text} is too large for {len(columns[0]):,} rows. Lower k, or use te()."

@@ -4,19 +4,20 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 import numpy as np
 from scipy import linalg
-from scipy.sparse.linalg import eigsh
-from scipy.spatial.distance import cdist
+from scipy.sparse.linalg import LinearOperator, eigsh
 
 from core.arrays import Indices, Matrix, Vector
 from core.linalg.strips import Strip
+from core.numerics.radial import LineSums, radial_matrix
 from core.numerics.threads import chunks, in_parallel, lanes
 from core.terms.smooths.basis import Basis, Eigenform
 
 MOST_KNOTS = 2000
-_ENTRIES_IN_CACHE = 65_536
+_ENTRIES_IN_CACHE = 262_144
 # In even dimensions the leading eigenvectors depend on the units, so coordinates are scaled to this deviation.
 _SPREAD = 2.0
 _GOLDEN = (math.sqrt(5) - 1) / 2
@@ -40,11 +41,12 @@ class ThinPlate(Basis):
     def through(cls, distinct: Matrix, size: int, order: int) -> "ThinPlate | None":
         """`distinct` holds the sorted distinct points. None if they do not determine the polynomials."""
         # A golden-ratio sequence spreads the knots without a random draw, and cannot resonate with a grid.
-        chosen = np.sort(np.argsort(np.arange(len(distinct)) * _GOLDEN % 1)[:MOST_KNOTS])
+        turns = np.arange(len(distinct)) * _GOLDEN % 1
+        chosen = np.sort(turns.argpartition(min(len(turns) - 1, MOST_KNOTS))[:MOST_KNOTS])
         centre = distinct.mean(axis=0)
         scale = float(np.sqrt(np.square(distinct - centre).mean())) / _SPREAD
         knots = (distinct[chosen] - centre) / scale
-        kernel, polynomials = _radial(knots, knots, order), _polynomials(knots, order)
+        kernel, polynomials = _kernel(knots, order, size), _polynomials(knots, order)
         lengths = np.linalg.norm(polynomials, axis=0)
         if not lengths.all() or np.linalg.svd(polynomials / lengths, compute_uv=False)[-1] < 1e-9:
             return None
@@ -65,13 +67,17 @@ class ThinPlate(Basis):
         return sum(self.trends.shape)
 
     def strips(self, columns: Sequence[Vector]) -> list[Strip]:
-        distinct, places = distinct_points(columns)
+        line = LineSums(self.knots[:, 0], self.order, self.weights) if len(columns) == 1 else None
+        distinct, places = (columns[0][:, None], slice(None)) if line else distinct_points(columns)
         points, values = (distinct - self.centre) / self.scale, np.empty((len(distinct), self.size))
 
         def fill(lane: slice) -> None:
-            for rows in chunks(lane, max(32, _ENTRIES_IN_CACHE // len(self.knots))):
-                polynomials = _polynomials(points[rows], self.order)
-                sums = np.dot(_radial(points[rows], self.knots, self.order), self.weights)
+            for rows in chunks(lane, max(32, _ENTRIES_IN_CACHE // (self.size if line else len(self.knots)))):
+                some = points[rows]
+                polynomials = _polynomials(some, self.order)
+                sums = (
+                    line.at(some[:, 0]) if line else np.dot(radial_matrix(some, self.knots, self.order), self.weights)
+                )
                 values[rows] = np.hstack([polynomials, sums - polynomials @ self.trends])
 
         in_parallel(fill, lanes(len(points)))
@@ -101,20 +107,26 @@ def _polynomials(points: Matrix, order: int) -> Matrix:
     return np.stack([np.prod(points ** np.array(each), axis=1) for each in powers], axis=1)
 
 
-def _radial(points: Matrix, knots: Matrix, order: int) -> Matrix:
-    """The Green's function, up to a constant factor whose size and sign the penalty's scaling removes."""
-    squared, dimension = cdist(points, knots, "sqeuclidean"), knots.shape[1]
-    values = np.sqrt(squared) if dimension % 2 else np.log(np.maximum(squared, 1e-300))
-    for _ in range(order - (dimension + 1) // 2):
-        values *= squared
-    return np.asarray(values)
+def _kernel(knots: Matrix, order: int, count: int) -> Any:
+    """A matrix, or on a line with many knots an operator that needs none."""
+    if knots.shape[1] > 1 or not _is_iterative(len(knots), count):
+        return radial_matrix(knots, knots, order)
+
+    def times(weights: Matrix) -> Matrix:
+        return LineSums(knots[:, 0], order, weights.reshape(len(knots), -1)).at(knots[:, 0])
+
+    return LinearOperator((len(knots),) * 2, times, matmat=times, dtype=float)
 
 
-def _largest_eigenpairs(matrix: Matrix, count: int) -> tuple[Vector, Matrix]:
+def _is_iterative(n_knots: int, count: int) -> bool:
+    return n_knots > max(200, 8 * count)
+
+
+def _largest_eigenpairs(kernel: Any, count: int) -> tuple[Vector, Matrix]:
     """By absolute value."""
-    if len(matrix) > max(200, 8 * count):
-        values, vectors = eigsh(matrix, count, v0=np.arange(1, len(matrix) + 1) ** 2 * _GOLDEN % 1 - 0.5)
+    if _is_iterative(size := kernel.shape[0], count):
+        values, vectors = eigsh(kernel, count, v0=np.arange(1, size + 1) ** 2 * _GOLDEN % 1 - 0.5)
     else:
-        values, vectors = np.linalg.eigh(matrix)
+        values, vectors = np.linalg.eigh(kernel)
     largest = np.argsort(-np.abs(values))[:count]
     return values[largest], vectors[:, largest]
