@@ -122,7 +122,24 @@ def hazard_rows(
     ]
 
 
-def batches(
+class Cohort(NamedTuple):
+    """The same units twice: a search for modes has one node, so it takes more units at a time."""
+
+    for_modes: list[Batch]
+    for_nodes: list[Batch]
+
+    @classmethod
+    def of(
+        cls,
+        structure: JointStructure,
+        n_units: int,
+        markers: list[tuple[Indices, MarkerRows]],
+        hazards: list[tuple[Indices, HazardRows]],
+    ) -> "Cohort":
+        return cls(*(_batches(n_units, n_nodes, markers, hazards) for n_nodes in (1, structure.n_runs)))
+
+
+def _batches(
     n_units: int, n_nodes: int, markers: list[tuple[Indices, MarkerRows]], hazards: list[tuple[Indices, HazardRows]]
 ) -> list[Batch]:
     """Units with about as many rows share a batch, so that little is padding."""

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from core.arrays import Indices, Mask, Matrix, Vector
-from core.models.joint.cohort import Batch, HazardRows, Histories, batches, hazard_rows, marker_rows
+from core.models.joint.cohort import Batch, Cohort, HazardRows, Histories, hazard_rows, marker_rows
 from core.models.joint.hazards import AtRisk
-from core.models.joint.posterior import adapted_nodes, posterior
+from core.models.joint.posterior import centres, posterior
 from core.models.joint.structure import JointStructure
 from core.models.joint.terms import Effects, HazardTerm
 
@@ -38,10 +38,9 @@ class Landmarked:
         self._terminal = [(at, each) for at, each in enumerate(structure.hazards) if not each.is_recurrent]
         count = len(landmarks)
         past = self._rows(np.arange(count), np.minimum(structure.first_entry, landmarks), landmarks)
-        n_nodes = len(structure.rule[1])
-        self._batches = batches(count, n_nodes, marker_rows(structure, histories, known), past)
-        with np.errstate(all="ignore"):
-            self._nodes = [adapted_nodes(structure, parameters, batch) for batch in self._batches]
+        for_modes, self._batches = Cohort.of(structure, count, marker_rows(structure, histories, known), past)
+        found = centres(structure, parameters, for_modes)
+        self._nodes = [found.nodes(structure, batch.units) for batch in self._batches]
 
     def outlook(self, times: Matrix) -> Callable[[Vector], Outlook]:
         """As a function of the parameters. `times` has a rising row for each subject."""
@@ -55,12 +54,14 @@ class Landmarked:
         def at(parameters: Vector) -> Outlook:
             found = np.empty((2 + len(future), count, width))
             for (batch, effects, shares), own in zip(self._posteriors(parameters), padded, strict=True):
-                terms = [HazardTerm(effects, rows) for rows in own]
-                steps = np.array([term.expected.reshape(*shares.shape, width, -1) for term in terms])
+                hazards = np.reshape(
+                    [HazardTerm(effects, rows).hazard for rows in own], (len(own), *shares.shape, width, -1)
+                )
+                steps = hazards * own[0].lengths.reshape(len(shares), 1, width, -1)
                 total = steps.sum(axis=0)
                 after = np.cumsum(total.reshape(*shares.shape, -1), axis=-1).reshape(total.shape)
                 survival = np.exp(-after[..., -1])
-                hazard = sum(np.exp(term.log_hazard.reshape(total.shape)[..., -1]) for term in terms)
+                hazard = hazards[..., -1].sum(axis=0)
                 # Each node's loss of survival goes to the causes by their hazards, so that all add up to 1.
                 losses = np.exp(total - after) * -np.expm1(-total) * steps / np.maximum(total, 1e-300)
                 by_node = np.array([survival, survival * hazard, *np.cumsum(losses.sum(axis=-1), axis=-1)])
@@ -77,8 +78,8 @@ class Landmarked:
             size = self.structure.dimension
             means, covariances = np.empty((len(self.landmarks), size)), np.empty((len(self.landmarks), size, size))
             for batch, effects, shares in self._posteriors(parameters):
-                means[batch.units] = np.vecmat(shares, effects.u)
-                spread = effects.u - means[batch.units, None]
+                means[batch.units] = np.vecmat(shares, effects.nodes)
+                spread = effects.nodes - means[batch.units, None]
                 covariances[batch.units] = spread.mT @ (spread * shares[..., None])
             loadings = effects.loadings(marker, linear)
             fixed = linear.x @ parameters[self.structure.places[0][marker].fixed] + linear.offset

@@ -16,19 +16,17 @@ from core.models.joint.cohort import Histories
 from core.models.joint.dynamic import Landmarked
 from core.models.joint.reading import CohortReader
 from core.models.joint.structure import JointStructure
-from core.models.kind import ModelSpec
+from core.models.refittable import Refittable
 from core.models.regression.outcomes.predictions import prediction_rows
 from core.numerics.wald import interval, probability_interval
-from core.progress import Run
-from core.result import Capability, Fitted, Notice, Prediction, PredictionOptions, PredictionType, Result, tidy
+from core.result import Capability, Notice, Prediction, PredictionOptions, PredictionType, tidy
 
 _STEP_IN_ERRORS = 1e-5
 _MOST_PREDICTED = 5000
 
 
 @dataclass(frozen=True, eq=False)
-class JointFit(Fitted):
-    spec: ModelSpec
+class JointFit(Refittable):
     reader: CohortReader
     structure: JointStructure
     parameters: Vector
@@ -45,9 +43,6 @@ class JointFit(Fitted):
     @property
     def resampling_unit(self) -> str:
         return self.structure.subject
-
-    def refit(self, data: Data, run: Run) -> Result:
-        return self.spec.fit(data, run)
 
     def linearised(self, quantity: Callable[[Vector], Matrix]) -> tuple[Matrix, Matrix]:
         """Its estimate, and how it changes with each independent standard error of the parameters."""

@@ -10,12 +10,12 @@ from core.data import Data
 from core.errors import InputError, quoted
 from core.formula.frame import ModelFrame
 from core.linalg.rank import independent_columns
-from core.models.joint.cohort import HazardRows, batches, hazard_rows, marker_rows
+from core.models.joint.cohort import Cohort, HazardRows, hazard_rows, marker_rows
 from core.models.joint.fitted import JointFit
 from core.models.joint.hazards import AtRisk, JointHazard, LogBaseline
 from core.models.joint.markers import Marker, marker_plan
 from core.models.joint.objective import JointObjective, maximise_joint
-from core.models.joint.posterior import adapted_nodes
+from core.models.joint.posterior import centres
 from core.models.joint.reading import CohortReader, Matched, event_formula, recurrent_spells
 from core.models.joint.report import joint_result
 from core.models.joint.structure import JointStructure
@@ -54,7 +54,7 @@ def fit_joint(spec: "JointSpec", data: Data, run: Run) -> Result:
         warnings += frame.warnings
     hazards = [hazard for group, _, _ in groups for hazard in group]
     structure = JointStructure(
-        spec.id, spec.time, [each[0] for each in learned], hazards, span, first_entry, spec.nodes
+        spec.id, spec.time, [each[0] for each in learned], hazards, span, first_entry, spec.nodes, bool(spec.recurrent)
     )
     _require_size(structure)
     objective, rows = _objective(structure, matched, groups)
@@ -125,11 +125,9 @@ def _objective(
             own,
             short=len(periods.unit) > 3 * count,
         )
-    n_nodes = len(structure.rule[1])
-    batched = batches(len(subjects), n_nodes, marker_rows(structure, matched.histories), rows)
-    return JointObjective(structure, batched, np.where(np.arange(len(subjects)) < count, 1.0, -1.0)), [
-        each for _, each in rows
-    ]
+    cohort = Cohort.of(structure, len(subjects), marker_rows(structure, matched.histories), rows)
+    signs = np.where(np.arange(len(subjects)) < count, 1.0, -1.0)
+    return JointObjective(structure, cohort, signs), [each for _, each in rows]
 
 
 def _require_distinct_features(structure: JointStructure, rows: HazardRows) -> None:
@@ -172,10 +170,7 @@ def _correlated(objective: JointObjective, start: Vector) -> Vector:
     structure = objective.structure
     if len(structure.markers) == 1:
         return start
-    with np.errstate(all="ignore"):
-        modes = np.vstack([adapted_nodes(structure, start, batch).modes for batch in objective.batches])[
-            :, : structure.n_effects
-        ]
+    modes = centres(structure, start, objective.cohort.for_modes).modes[:, : structure.n_effects]
     moments = modes.T @ modes / len(modes)
     moments += np.diag(np.maximum(1 - moments.diagonal(), 0.05))
     start[structure.places[2]] = (structure.root(start)[:, : len(moments)] @ np.linalg.cholesky(moments))[

@@ -12,8 +12,8 @@ from core.estimators.newton import Prior, maximise
 from core.estimators.smoothing import optimise
 from core.linalg.objective import Expansion, Objective, Quadratic
 from core.linalg.symmetric import DenseSymmetric, Inverse, Symmetric
-from core.models.joint.cohort import Batch
-from core.models.joint.posterior import adapted_nodes, posterior
+from core.models.joint.cohort import Batch, Cohort
+from core.models.joint.posterior import centres, posterior
 from core.models.joint.structure import JointStructure
 from core.numerics.threads import in_parallel
 from core.progress import Progress, silent
@@ -26,8 +26,8 @@ _SETTLED = 1e-5
 class JointObjective(Objective):
     """`signs` is -1 for a unit that is a subject's chance of surviving to its entry, which divides."""
 
-    def __init__(self, structure: JointStructure, batches: list[Batch], signs: Vector) -> None:
-        self.structure, self.batches, self.signs = structure, batches, signs
+    def __init__(self, structure: JointStructure, cohort: Cohort, signs: Vector) -> None:
+        self.structure, self.cohort, self.signs = structure, cohort, signs
         self.modes = np.zeros((len(signs), structure.dimension))
         self._passes = count()
 
@@ -40,28 +40,28 @@ class JointObjective(Objective):
 class JointExpansion(Expansion):
     def __init__(self, objective: JointObjective, coefficients: Vector) -> None:
         self.coefficients, self._objective = coefficients, objective
-        self.modes = np.empty_like(objective.modes)
-        values, scores, informations = zip(*in_parallel(self._of_batch, objective.batches), strict=True)
+        self._centres = centres(objective.structure, coefficients, objective.cohort.for_modes, objective.modes)
+        values, scores, informations = zip(*in_parallel(self._of_batch, objective.cohort.for_nodes), strict=True)
         self.value, self._scores, self._information = (
             float(sum(values)),
             np.hstack(scores),
             np.sum(informations, axis=0),
         )
         if np.isfinite(self.value):
-            objective.modes = self.modes
+            objective.modes = self._centres.modes
 
     def _of_batch(self, batch: Batch) -> tuple[float, Matrix, Matrix]:
         structure, signs = self._objective.structure, self._objective.signs[batch.units]
         with np.errstate(all="ignore"):
-            nodes = adapted_nodes(structure, self.coefficients, batch, self._objective.modes[batch.units])
+            nodes = self._centres.nodes(structure, batch.units)
             log_likelihood, shares, terms = posterior(structure, self.coefficients, batch, nodes)
             signed, scores = shares * signs[:, None], np.zeros((structure.size, *shares.shape))
             information = np.zeros((structure.size, structure.size))
+            by_run = (len(shares), structure.n_runs, -1)
             for term in terms:
-                term.add_derivatives(signed, scores, information)
+                term.add_derivatives(signed.reshape(by_run), scores.reshape(structure.size, *by_run), information)
             means = np.einsum("cnk,nk->cn", scores, shares)
             spread = (scores - means[..., None]).reshape(structure.size, -1)
-            self.modes[batch.units] = nodes.modes
             return float(signs @ log_likelihood), means * signs, information - np.dot(spread * signed.ravel(), spread.T)
 
     @cached_property

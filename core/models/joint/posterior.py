@@ -4,17 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from core.arrays import Matrix, Vector
+from core.arrays import Indices, Matrix, Vector
 from core.models.joint.cohort import Batch
 from core.models.joint.structure import JointStructure
 from core.models.joint.terms import Terms, terms_of
+from core.numerics.threads import in_parallel
 
 _MOST_STEPS = 60
 _SETTLED = 1e-4
 
 
 class Nodes(NamedTuple):
-    modes: Matrix
     u: Matrix
     log_weights: Matrix
 
@@ -25,18 +25,34 @@ class Posterior(NamedTuple):
     terms: Terms
 
 
-def adapted_nodes(structure: JointStructure, parameters: Vector, batch: Batch, start: Matrix | None = None) -> Nodes:
-    modes, curvature = _modes(
-        structure, parameters, batch, np.zeros((len(batch.units), structure.dimension)) if start is None else start
-    )
-    points, weights = structure.rule
-    roots = np.linalg.inv(np.linalg.cholesky(curvature))
-    log_weights = (
-        np.log(weights)
-        + np.square(points).sum(axis=1) / 2
-        + np.log(roots.diagonal(axis1=1, axis2=2)).sum(axis=1)[:, None]
-    )
-    return Nodes(modes, modes[:, None] + points @ roots, log_weights)
+class Centres(NamedTuple):
+    """Each unit's mode, and the map from standard nodes to its own."""
+
+    modes: Matrix
+    roots: Matrix
+
+    def nodes(self, structure: JointStructure, units: Indices) -> Nodes:
+        (points, weights), roots = structure.rule, self.roots[units]
+        log_volumes = np.log(roots.diagonal(axis1=1, axis2=2)).sum(axis=1, keepdims=True)
+        log_weights = np.log(weights) + np.square(points).sum(axis=1) / 2 + log_volumes
+        return Nodes(self.modes[units, None] + points @ roots, log_weights)
+
+
+def centres(
+    structure: JointStructure, parameters: Vector, batches: list[Batch], start: Matrix | None = None
+) -> Centres:
+    """Of all units."""
+    shape = sum(len(batch.units) for batch in batches), structure.dimension
+    modes = np.zeros(shape) if start is None else start.copy()
+    roots, order = np.empty((*shape, shape[1])), np.roll(np.arange(shape[1]), structure.frailty_leads)
+
+    def find(batch: Batch) -> None:
+        with np.errstate(all="ignore"):
+            modes[batch.units], curvature = _modes(structure, parameters, batch, modes[batch.units])
+        roots[np.ix_(batch.units, order, order)] = np.linalg.inv(np.linalg.cholesky(curvature[:, order][..., order]))
+
+    in_parallel(find, batches)
+    return Centres(modes, roots)
 
 
 def posterior(structure: JointStructure, parameters: Vector, batch: Batch, nodes: Nodes) -> Posterior:

@@ -44,6 +44,8 @@ class JointStructure(Storable):
     """The longest follow-up."""
     first_entry: float
     n_nodes: int | None
+    frailty_leads: bool = False
+    """Whether its nodes leave the markers' effects alone. A stored fit predicts by the rule that fitted it."""
 
     @cached_property
     def feature_names(self) -> list[str]:
@@ -61,9 +63,14 @@ class JointStructure(Storable):
     def dimension(self) -> int:
         return self.n_effects + self.has_frailty
 
+    @property
+    def run_length(self) -> int:
+        """How many adjacent nodes differ in the frailty alone."""
+        return (self.n_nodes or _FRAILTY_NODES) if self.frailty_leads else 1
+
     @cached_property
     def rule(self) -> tuple[Matrix, Vector]:
-        """The quadrature's nodes and weights. A frailty's posterior is skewed, so it gets the most nodes."""
+        """Nodes and weights. A frailty varies fastest, and has many, as its posterior is skewed."""
         if self.n_nodes or not self.has_frailty:
             return normal_cubature(self.dimension, self.n_nodes)
         nodes, weights = normal_cubature(self.n_effects, 3 if self.n_effects <= 4 else None)
@@ -71,6 +78,11 @@ class JointStructure(Storable):
         return np.column_stack([nodes.repeat(len(own), axis=0), np.tile(own, len(nodes))]), np.kron(
             weights, own_weights
         )
+
+    @property
+    def n_runs(self) -> int:
+        """The nodes that differ in the markers' effects."""
+        return len(self.rule[1]) // self.run_length
 
     @cached_property
     def root_entries(self) -> tuple[Indices, ...]:

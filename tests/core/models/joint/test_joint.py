@@ -8,6 +8,7 @@ from scipy import special, stats
 from core import catalogue
 from core.data import Data
 from core.errors import InputError
+from core.models.joint import fitting
 from core.models.joint.accuracy import accuracy
 from examples.joint import LIVER_MODEL, LUNG_MODEL, event_times, simulate_lungs
 from tests.support.data import dataset, predict, regress, warning_codes
@@ -125,6 +126,24 @@ def test_markers_causes_and_recurrent_events_are_recovered():
     chances = predict(result, {"year": [0, 1], "lung": [0.5, 0.4], "weight": [0.0, None]}, type="transition", times=[4])
     assert chances["to"].to_list() == ["event-free", "death", "transplant"]
     assert chances["estimate"].sum() == pytest.approx(1)
+
+
+def test_with_a_frailty_the_derivatives_are_those_of_the_value(monkeypatch):
+    class StoppedError(Exception):
+        pass
+
+    def stop(objective, start, _):
+        raise StoppedError(objective, start)
+
+    monkeypatch.setattr(fitting, "maximise_joint", stop)
+    tables = simulate_lungs(np.random.default_rng(5), 25)
+    with pytest.raises(StoppedError) as stopped:
+        catalogue.fit({**LUNG_MODEL, "nodes": 5}, Data(tables.pop("visits"), tables))
+    (objective, start), generator = stopped.value.args, np.random.default_rng(1)
+    point, step = start + generator.normal(0, 0.1, len(start)), generator.normal(0, 1e-3, len(start))
+    here, ahead, behind = (objective.at(point + side * step) for side in (0, 1, -1))
+    assert (ahead.value - behind.value) / 2 == pytest.approx(here.gradient @ step, rel=0.01)
+    np.testing.assert_allclose((behind.gradient - ahead.gradient) / 2, here.information @ step, rtol=0.03, atol=5e-4)
 
 
 def test_delayed_entry_and_slopes_are_recovered():
