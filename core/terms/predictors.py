@@ -18,7 +18,7 @@ from core.linalg.rearranged import LargeFactor
 from core.linalg.strips import Strip, StripMatrix
 from core.linalg.transform import BlockTransform
 from core.stored import Storable
-from core.terms.layout import eliminated_terms, is_pinned
+from core.terms.layout import eliminated_terms, is_pinned, largest_factor
 from core.terms.parametric import Parametric
 from core.terms.random.effects import RandomRequest, learn_together
 from core.terms.requests import PredictorRequest
@@ -137,7 +137,7 @@ def learn_predictors(
     pinned = [at for at, (term, _) in enumerate(learned) if is_pinned(term)]
     order = [at for at in range(len(learned)) if at not in pinned + eliminated] + pinned + eliminated
     learned, owners = [learned[at] for at in order], [owners[at] for at in order]
-    factor = None
+    factor = largest_factor([term for term, _ in learned]) if identify and not pinned + eliminated else None
 
     def assembled() -> tuple[Predictors, Design]:
         offsets = [request.offsets for request in requests.values()]
