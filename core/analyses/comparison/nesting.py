@@ -6,7 +6,7 @@ import numpy as np
 
 from core.arrays import Indices, Vector
 from core.models.regression.fitted import RegressionFit
-from core.models.regression.mixed import mixed_terms
+from core.models.regression.mixed.effects import mixed_terms
 from core.models.regression.outcomes.outcome import Evaluated
 from core.models.regression.spec import RegressionSpec
 

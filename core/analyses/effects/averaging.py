@@ -12,7 +12,7 @@ from core.arrays import Indices, Matrix, Vector
 from core.data import Data
 from core.errors import InputError
 from core.models.regression.fitted import RegressionFit
-from core.models.regression.mixed import mixed_terms
+from core.models.regression.mixed.effects import mixed_terms
 from core.models.regression.outcomes.categories import CategoryOutcome
 from core.models.regression.outcomes.family import FamilyOutcome
 from core.models.regression.outcomes.outcome import Evaluated

@@ -13,7 +13,7 @@ from core.data import Data
 from core.errors import InputError
 from core.models.regression.checks.variables import columns_in
 from core.models.regression.fitted import RegressionFit
-from core.models.regression.mixed import mixed_terms
+from core.models.regression.mixed.effects import mixed_terms
 
 
 @dataclass(frozen=True, eq=False)

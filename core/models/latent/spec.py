@@ -23,7 +23,7 @@ from core.models.latent.likelihood.switching import Logits
 from core.models.latent.responses import StateResponse
 from core.models.latent.results.blend import StateOutcome
 from core.models.regression.fitted import RegressionFit
-from core.models.regression.mixed import require_identified
+from core.models.regression.mixed.effects import require_identified
 from core.models.regression.outcomes.family import FamilyOutcome
 from core.models.regression.outcomes.response import ResponseReader
 from core.models.regression.problem import Plan, RowChoice

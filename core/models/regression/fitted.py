@@ -16,8 +16,8 @@ from core.formula.frame import ModelFrame
 from core.formula.tree import Node
 from core.linalg.symmetric import Inverse
 from core.models.kind import ModelSpec
-from core.models.regression.marginal import marginal_prediction
-from core.models.regression.mixed import drawn_effects, mixed_terms, prior_covariances, random_effect_table
+from core.models.regression.mixed.effects import drawn_effects, mixed_terms, prior_covariances, random_effect_table
+from core.models.regression.mixed.marginal import marginal_prediction
 from core.models.regression.outcomes.outcome import Evaluated, Outcome
 from core.models.regression.outcomes.predictions import prediction_rows
 from core.models.regression.plots.drawing import draw, plot_names

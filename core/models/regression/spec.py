@@ -14,9 +14,9 @@ from core.formula.tree import Name
 from core.models.kind import ModelSpec
 from core.models.regression.estimators.estimator import Estimator
 from core.models.regression.estimators.likelihood import LikelihoodEstimator
-from core.models.regression.nonlinear_smooths import configure_smooths
+from core.models.regression.estimators.nonlinear_smooths import configure_smooths
+from core.models.regression.mixed.repeated import check_repeated
 from core.models.regression.problem import Plan, RowChoice
-from core.models.regression.repeated import check_repeated
 from core.models.regression.response_model import ResponseModel
 from core.models.regression.selection.departures import SELECTION_DEPARTURES
 from core.progress import Run

@@ -16,9 +16,9 @@ from core.linalg.symmetric import DenseInverse
 from core.models.kind import ModelSpec
 from core.models.regression.censored.spells import SurvivalReader
 from core.models.regression.cox.fitted import converted
+from core.models.regression.estimators.nonlinear_smooths import settled
 from core.models.regression.fitted import RegressionFit
-from core.models.regression.mixed import require_identified
-from core.models.regression.nonlinear_smooths import settled
+from core.models.regression.mixed.effects import require_identified
 from core.models.regression.problem import Plan, Problem, RowChoice
 from core.models.regression.response_model import LevelName
 from core.models.regression.spec import RegressionSpec

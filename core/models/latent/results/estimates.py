@@ -22,9 +22,9 @@ from core.models.latent.likelihood.switching import Posterior
 from core.models.latent.search.stages import Found, during, search
 from core.models.latent.spec import SwitchingSpec
 from core.models.regression.fitted import RegressionFit
-from core.models.regression.mixed import mixed_terms, random_effect_table, variance_tables
-from core.models.regression.smooth_table import smooth_table
+from core.models.regression.mixed.effects import mixed_terms, random_effect_table, variance_tables
 from core.models.regression.summary.coefficients import aliasing_warnings, coefficient_table
+from core.models.regression.summary.smooth_table import smooth_table
 from core.models.states import probability_columns
 from core.progress import Run
 from core.result import Check, LikelihoodType, Notice

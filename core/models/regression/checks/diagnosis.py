@@ -19,8 +19,8 @@ from core.models.regression.checks.evidence import Evidence, Sample
 from core.models.regression.checks.of_design import check_collinearity, check_random_effects
 from core.models.regression.checks.of_family import family_checks
 from core.models.regression.fitted import RegressionFit
+from core.models.regression.mixed.repeated import RepeatedOutcome
 from core.models.regression.problem import Problem
-from core.models.regression.repeated import RepeatedOutcome
 from core.numerics.threads import chunks, in_parallel, lanes
 from core.progress import Run
 from core.result import Check, Notice, Result

@@ -12,7 +12,7 @@ from core.diagnostics.verdict import Sizes, judged, not_checked
 from core.errors import quoted
 from core.models.regression.checks.evidence import Evidence
 from core.models.regression.checks.variables import columns_in, curved_smooths
-from core.models.regression.mixed import mixed_terms
+from core.models.regression.mixed.effects import mixed_terms
 from core.result import Check, Notice
 from core.terms.fixed import INTERCEPT
 from core.terms.parametric import Parametric

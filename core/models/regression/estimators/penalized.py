@@ -18,7 +18,7 @@ from core.likelihoods.rows import RowLikelihood
 from core.linalg.penalty import Penalties
 from core.models.regression.cox.outcome import CoxOutcome
 from core.models.regression.estimators.estimator import Estimator
-from core.models.regression.mixed import require_identified, variance_tables
+from core.models.regression.mixed.effects import require_identified, variance_tables
 from core.models.regression.problem import Plan
 from core.models.regression.selection.fixed_part import FixedPart, check_selectable
 from core.models.regression.selection.penalized_fit import Tuner

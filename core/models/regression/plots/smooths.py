@@ -11,7 +11,7 @@ from scipy import spatial
 from core.arrays import Indices, Vector
 from core.formula.frame import ModelFrame
 from core.linalg.strips import StripMatrix
-from core.models.regression.smooth_details import event_effects
+from core.models.regression.summary.smooth_details import event_effects
 from core.numerics.wald import interval
 from core.plots.compose import MOST_PANELS, layer, stack
 from core.plots.fields import Axis

@@ -10,16 +10,16 @@ from core.estimators.likelihood_fit import LikelihoodFit, fit_likelihood
 from core.formula.tree import Name
 from core.likelihoods.rows import RowExpansion, RowLikelihood
 from core.models.regression.checks.diagnosis import diagnosed
+from core.models.regression.estimators.nonlinear_smooths import settled
 from core.models.regression.fitted import RegressionFit
-from core.models.regression.mixed import mixed_terms, require_identified, variance_tables
-from core.models.regression.nonlinear_smooths import settled
+from core.models.regression.mixed.effects import mixed_terms, require_identified, variance_tables
+from core.models.regression.mixed.repeated import RepeatedOutcome, fit_repeated, residual_tables
 from core.models.regression.problem import Problem
-from core.models.regression.repeated import RepeatedOutcome, fit_repeated, residual_tables
-from core.models.regression.smooth_details import smooth_details
-from core.models.regression.smooth_table import smooth_table
 from core.models.regression.summary.coefficients import aliasing_warnings, coefficient_table
 from core.models.regression.summary.inference import Inference
 from core.models.regression.summary.runaway import not_converged, separation_warnings, undetermined
+from core.models.regression.summary.smooth_details import smooth_details
+from core.models.regression.summary.smooth_table import smooth_table
 from core.models.regression.summary.statistics import fit_statistics, likelihood_type
 from core.progress import Run
 from core.result import Result

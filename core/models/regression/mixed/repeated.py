@@ -18,7 +18,7 @@ from core.formula.tree import Node
 from core.likelihoods.glm import GlmLikelihood
 from core.likelihoods.links import IDENTITY
 from core.linalg.objective import Quadratic
-from core.models.regression.mixed import spread_columns
+from core.models.regression.mixed.effects import spread_columns
 from core.models.regression.outcomes.family import FamilyOutcome
 from core.models.regression.outcomes.outcome import Evaluated
 from core.models.regression.problem import Plan, Problem

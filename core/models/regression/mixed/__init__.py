@@ -1,0 +1,1 @@
+"""What random effects and correlated errors add to a regression."""
