@@ -1,9 +1,11 @@
-"""Quantile regression. The peer's time is without standard errors, and ours is with them."""
+"""Quantile and segmented regression. quantreg's times are without standard errors, and ours are with them."""
+
+from functools import partial
 
 import numpy as np
 import polars as pl
 
-from benchmarks.workload import Peer, Workload
+from benchmarks.workload import Peer, Workload, levels
 
 
 def skewed_outcome(generator, scale):
@@ -13,12 +15,58 @@ def skewed_outcome(generator, scale):
     return pl.DataFrame({"y": y, **{f"x{at}": column for at, column in enumerate(x.T)}})
 
 
-def workload(name, probabilities):
-    call = f"rq(y ~ ., tau = c({', '.join(map(str, probabilities))}), data = d, method = 'fn')"
+def by_firm(generator, scale):
+    n_rows = int(30_000 * scale)
+    (firm, firms), x = levels(generator, n_firms := min(200, n_rows // 30), n_rows), generator.lognormal(size=n_rows)
+    y = generator.standard_normal(n_firms)[firm] + 0.3 * x + generator.standard_t(3, n_rows)
+    return pl.DataFrame({"y": y, "x": x, "firm": firms})
+
+
+def bent(n_rows, generator, scale):
+    n_rows = max(int(n_rows * scale), 100)
+    x, z = generator.gamma(3, 1, n_rows), generator.standard_normal(n_rows)
+    y = x - 1.5 * np.maximum(x - 2, 0) + np.maximum(x - 5, 0) + 0.2 * z + generator.normal(0, 0.4, n_rows)
+    return pl.DataFrame({"y": y, "x": x, "z": z})
+
+
+def against_rq(name, simulate, probabilities, methods, **fields):
+    taus, loss = ", ".join(map(str, probabilities)), "sum(r * (rep(fit$tau, each = nrow(d)) - (r < 0)))"
+    answer = f"{{r <- d$y - model.matrix(y ~ ., d) %*% coef(fit); {loss}}}"
+    peers = [
+        Peer(f"rq {method}", "R", "library(quantreg)", f"rq(y ~ ., c({taus}), d, method = '{method}')", answer)
+        for method in methods
+    ]
     model = {"kind": "quantile", "formula": "y ~ .", "probabilities": probabilities}
-    return Workload(
-        name, skewed_outcome, model, [Peer("rq fn", "R", "library(quantreg)", call, "sum(fit$rho)")], statistic="loss"
-    )
+    return Workload(f"quantile_{name}", simulate, model, peers, statistic="loss", **fields)
 
 
-WORKLOADS = [workload("median", [0.5]), workload("quantiles", [0.1, 0.25, 0.5, 0.75, 0.9])]
+WORKLOADS = [
+    against_rq("median", skewed_outcome, [0.5], ["fn", "pfn"]),
+    against_rq("five", skewed_outcome, [0.1, 0.25, 0.5, 0.75, 0.9], ["pfn"]),
+    against_rq("big_factor", by_firm, [0.75], ["sfn"], is_linear=False),
+    Workload(
+        "quantile_segmented_mean",
+        partial(bent, 50_000),
+        {"kind": "segmented", "formula": "y ~ x + z", "breakpoints": 2},
+        [Peer("segmented", "R", "library(segmented)", "segmented(lm(y ~ x + z, d), ~x, npsi = 2)", "deviance(fit)")],
+        statistic="loss",
+    ),
+    Workload(
+        "quantile_segmented_median",
+        partial(bent, 10_000),
+        {"kind": "segmented", "formula": "y ~ x + z", "probabilities": [0.5]},
+        [
+            Peer(
+                "segmented",
+                "R",
+                "library(segmented); library(quantreg)",
+                "segmented.default(rq(y ~ x + z, data = d, method = 'fn'), ~x, control = seg.control(fn.obj = 'x$rho'))",
+                "fit$rho",
+            )
+        ],
+        statistic="loss",
+    ),
+    Workload(
+        "quantile_process", partial(bent, 1000), {"kind": "quantile_process", "formula": "y ~ x"}, statistic="loss"
+    ),
+]
