@@ -86,7 +86,7 @@ WORKLOADS = [
     ),
     timed(
         "anova_big_factor",
-        (12_000, 150),
+        (8_000, 100),
         glm(f"visits ~ {BY_SITE}", "poisson"),
         {"kind": "anova"},
         cell("anova", "statistic", 3),

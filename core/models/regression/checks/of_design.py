@@ -10,6 +10,7 @@ from core.diagnostics.collinearity import Block, collinearity
 from core.diagnostics.distribution import non_normality, shape_in_words
 from core.diagnostics.verdict import Sizes, judged, not_checked
 from core.errors import quoted
+from core.linalg.symmetric import unit_columns
 from core.models.regression.checks.evidence import Evidence
 from core.models.regression.checks.variables import columns_in, curved_smooths
 from core.models.regression.mixed.effects import mixed_terms
@@ -35,7 +36,9 @@ def check_collinearity(evidence: Evidence) -> Check | None:
     if evidence.inverse is None:
         return None
     parameter, fixed, own = next(fit.predictors.of_type(Parametric))
-    parts, chosen = _fixed_parts(fixed), [own]
+    is_small = np.concatenate([np.full(fixed.kept[at].sum(), _is_small(fixed, at)) for at in fixed.columns_of] or [[]])
+    small = np.flatnonzero(is_small)
+    parts, chosen = _fixed_parts(fixed), [own[small]]
     for owner, smooth, columns in curved_smooths(fit):
         if owner == parameter and len(columns) <= _LARGEST_BLOCK:
             block = Block(smooth.curves[0].label, sum(map(len, chosen)) + np.arange(len(columns)), is_smooth=True)
@@ -47,7 +50,7 @@ def check_collinearity(evidence: Evidence) -> Check | None:
     used, columns = np.concatenate([block.columns for block in blocks]), np.concatenate(chosen)
     if len(used) > _MOST_COLUMNS:
         return not_checked("collinearity", f"The model has over {_MOST_COLUMNS} columns, too many to check quickly.")
-    if len(columns) - len(own) > 0.7 * design.n_rows:
+    if len(columns) - len(small) > 0.7 * design.n_rows:
         return not_checked("collinearity", "The smooths have about as many coefficients as there are rows.")
     matrix = np.array(design.gram.block(columns))
     if fixed.names[:1] == [INTERCEPT] and fixed.kept[0]:
@@ -60,9 +63,10 @@ def check_collinearity(evidence: Evidence) -> Check | None:
     coefficients = fit.coefficients[columns]
     if fixed.basis is not None:
         from_user = np.eye(len(columns))
-        from_user[: len(own), : len(own)] = np.linalg.inv(fixed.to_user(np.eye(len(own)))[fixed.kept])
+        to_user = fixed.to_user(unit_columns(len(own), small))[fixed.kept][small]
+        from_user[: len(small), : len(small)] = np.linalg.inv(to_user)
         matrix = from_user.T @ matrix @ from_user
-        coefficients[: len(own)] = fixed.to_user(fit.coefficients[own])[fixed.kept]
+        coefficients[: len(small)] = to_user @ coefficients[: len(small)]
     ends = np.cumsum([len(block.columns) for block in blocks])
     placed = [
         each._replace(columns=np.arange(end - len(each.columns), end)) for each, end in zip(blocks, ends, strict=True)
@@ -70,11 +74,16 @@ def check_collinearity(evidence: Evidence) -> Check | None:
     return collinearity(matrix[np.ix_(used, used)], coefficients[used], placed, design.n_rows)
 
 
+def _is_small(fixed: Parametric, columns: slice) -> bool:
+    return bool(fixed.kept[columns].sum() <= _LARGEST_BLOCK)
+
+
 def _fixed_parts(fixed: Parametric) -> list[_Part]:
-    positions, parts = np.cumsum(fixed.kept) - 1, []
+    """Their columns are counted among those of the small terms."""
+    first, parts = 0, []
     for term, columns in zip(fixed.terms, fixed.columns_of, strict=True):
-        own = positions[columns][fixed.kept[columns]]
-        if term.variables and 0 < len(own) <= _LARGEST_BLOCK:
+        own = np.arange(first, first := first + fixed.kept[columns].sum() * _is_small(fixed, columns))
+        if term.variables and len(own):
             reads = frozenset().union(*(columns_in(variable.node) for variable in term.variables))
             parts.append(_Part(Block(f"'{term.label}'", own, is_smooth=False), reads, len(term.variables) > 1))
     return parts
