@@ -42,7 +42,7 @@ def against_rq(name, simulate, probabilities, methods, **fields):
 
 WORKLOADS = [
     against_rq("median", skewed_outcome, [0.5], ["fn", "pfn"]),
-    against_rq("five", skewed_outcome, [0.1, 0.25, 0.5, 0.75, 0.9], ["pfn"]),
+    against_rq("five", skewed_outcome, [0.1, 0.25, 0.5, 0.75, 0.9], ["pfnb"]),
     against_rq("big_factor", by_firm, [0.75], ["sfn"], is_linear=False),
     Workload(
         "quantile_segmented_mean",
@@ -60,7 +60,8 @@ WORKLOADS = [
                 "segmented",
                 "R",
                 "library(segmented); library(quantreg)",
-                "segmented.default(rq(y ~ x + z, data = d, method = 'fn'), ~x, control = seg.control(fn.obj = 'x$rho'))",
+                "line <- rq(y ~ x + z, data = d, method = 'fn')\n"
+                "segmented.default(line, ~x, control = seg.control(fn.obj = 'x$rho'))",
                 "fit$rho",
             )
         ],

@@ -40,7 +40,7 @@ def probability_interval(estimate: Vector, std_error: Vector, level: float) -> d
     """On the logit scale."""
     estimate = np.clip(estimate, 0, 1)
     with np.errstate(all="ignore"):
-        odds = np.exp(np.minimum(critical_value(level) * std_error / np.maximum(estimate * (1 - estimate), 1e-9), 50))
+        odds = np.exp(np.minimum(critical_value(level) * std_error / np.maximum(estimate * (1 - estimate), 1e-300), 50))
     lower, upper = (estimate * each / (1 - estimate + estimate * each) for each in (1 / odds, odds))
     return {"estimate": estimate, "std_error": std_error, "lower": lower, "upper": upper}
 

@@ -14,6 +14,7 @@ from core.formula.frame import ModelFrame
 from core.models.association.binomial import BinomialFit, DivergenceLink, fit_binomial
 from core.models.association.scale import KATERI, Power, choose_power
 from core.models.kind import ModelSpec
+from core.models.quantile.columns import dense
 from core.models.quantile.linear import LinearFormula, LinearPart
 from core.models.refittable import Refittable
 from core.models.regression.outcomes.predictions import prediction_rows
@@ -82,7 +83,7 @@ class ScaledBinarySpec(ModelSpec):
     def fit(self, data: Data, run: Run) -> Result:
         formula = LinearFormula.of(self.formula, self.weights, data.frame.columns)
         rows = formula.read(data, squares=True, spare=0)
-        frame, columns = rows.frame, rows.columns / rows.scales
+        frame, columns = rows.frame, dense(rows.columns) / rows.scales
         y, weights = frame.numbers(formula.response), formula.rows.weights_of(frame)
         frame.data.require((y == 0) | (y == 1), f"'{formula.response.text}' must be 0 or 1", y)
         if not np.ptp(y):

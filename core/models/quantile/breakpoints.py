@@ -7,7 +7,8 @@ from scipy import special
 
 from core.arrays import Matrix, Vector
 from core.errors import InputError
-from core.models.quantile.errors import kernel_densities, sandwich
+from core.models.quantile.columns import cross_product
+from core.models.quantile.errors import Spread, kernel_densities, window_spread
 from core.models.quantile.solver import check_loss, solve
 from core.progress import Progress
 
@@ -39,16 +40,14 @@ class BentLine:
         residuals = self.y - (found := solve(columns, self.y, self.probability, self.generator)) @ columns
         return basis @ found, residuals, check_loss(residuals, self.probability)
 
-    def covariance(self, extra: Matrix, residuals: Vector) -> Matrix:
+    def spread(self, extra: Matrix, residuals: Vector) -> Spread:
         columns, basis = self._whitened(extra)
         size, n_rows = columns.shape
         if size < len(basis):
-            return np.full((len(basis), len(basis)), np.nan)
+            return Spread(np.full((len(basis), len(basis)), np.nan), n_rows - size)
         if self.probability is None:
-            return np.asarray(basis @ basis.T * (residuals @ residuals) / (n_rows - size) / n_rows)
-        return np.asarray(
-            basis @ sandwich(columns, kernel_densities(residuals, self.probability), self.probability) @ basis.T
-        )
+            return Spread(basis @ basis.T * (residuals @ residuals) / (n_rows - size) / n_rows, n_rows - size)
+        return window_spread(columns, residuals, self.probability).mapped(basis)
 
     def linearised(self, breakpoints: Vector) -> Matrix:
         """The hinges, and their slopes in the breakpoints."""
@@ -81,15 +80,15 @@ class BentLine:
         return min((self._descend(start, distinct) for start in starts), key=lambda pair: pair[0])[1]
 
     def davies_p_value(self) -> float:
-        """Davies's (1987) bound for the largest Wald statistic of one bend, against a straight line."""
-        statistics = []
-        for place in self._candidates(np.unique(self.x), _TEST_POINTS + 2)[1:-1]:
-            hinge = self.hinges(np.array([place]))
-            found, residuals, _ = self.fit(hinge)
-            statistics.append(found[-1] / np.sqrt(max(self.covariance(hinge, residuals)[-1, -1], 1e-200)))
-        if not len(t := np.array(statistics)[~np.isnan(statistics)]):
+        """Davies's (1987) bound for the largest statistic of one bend, against a straight line."""
+        columns, residuals = self._whitened(self.columns[:0])[0], self.fit(self.columns[:0])[1]
+        hinges = self.hinges(self._candidates(np.unique(self.x), _TEST_POINTS + 2)[1:-1])
+        if self.probability is None:
+            z = _least_squares_scores(columns, hinges, residuals)
+        else:
+            z = _rank_scores(columns, hinges, residuals, self.probability)
+        if not len(z := np.clip(z[~np.isnan(z)], -37, 37)):
             return np.nan
-        z = np.sign(t) * np.minimum(-special.ndtri(special.stdtr(len(self.y) - len(self.columns) - 1, -np.abs(t))), 37)
         largest, variation = np.abs(z).max(), np.abs(np.diff(z)).sum()
         return float(min(1, 2 * (special.ndtr(-largest) + variation * np.exp(-(largest**2) / 2) / np.sqrt(8 * np.pi))))
 
@@ -134,3 +133,27 @@ class BentLine:
         values, axes = np.linalg.eigh(gram / np.outer(sizes, sizes))
         basis = axes[:, values > 1e-12] / np.sqrt(values[values > 1e-12]) / sizes[:, None]
         return basis.T @ columns, basis
+
+
+def _unexplained(hinges: Matrix, columns: Matrix, weights: Vector) -> Matrix:
+    """NaN for a hinge that the columns span."""
+    left = hinges - np.linalg.lstsq(cross_product(columns, weights), columns @ (hinges * weights).T)[0].T @ columns
+    return np.where((np.vecdot(left, left) > 1e-12 * np.vecdot(hinges, hinges))[:, None], left, np.nan)
+
+
+def _least_squares_scores(columns: Matrix, hinges: Matrix, residuals: Vector) -> Vector:
+    """Each hinge's t statistic, as a normal score."""
+    left, df = _unexplained(hinges, columns, np.ones(len(residuals))), len(residuals) - len(columns) - 1
+    along = left @ residuals / np.linalg.norm(left, axis=1)
+    t = along / np.sqrt(np.maximum(residuals @ residuals - along**2, 1e-200) / df)
+    return np.asarray(-np.sign(t) * special.ndtri(special.stdtr(df, -np.abs(t))))
+
+
+def _rank_scores(columns: Matrix, hinges: Matrix, residuals: Vector, probability: float) -> Vector:
+    """Each hinge's score statistic. It needs the rows' densities only relative to each other."""
+    on = np.abs(residuals) <= 1e-9 * np.abs(residuals).mean()
+    signs = np.where(on, 0, probability - (residuals < 0))
+    # The rows on the line take the scores that balance the others'.
+    signs[on] = np.linalg.lstsq(columns[:, on], -columns @ signs)[0]
+    left = _unexplained(hinges, columns, kernel_densities(residuals, probability))
+    return np.asarray(left @ signs / np.sqrt(probability * (1 - probability) * np.vecdot(left, left)))

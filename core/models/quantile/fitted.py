@@ -19,7 +19,7 @@ from core.models.regression.outcomes.predictions import prediction_rows
 from core.models.regression.problem import RowChoice
 from core.numerics.wald import interval
 from core.plots import marks
-from core.plots.compose import MOST_PANELS, layer, stack
+from core.plots.compose import layer
 from core.plots.fields import Axis
 from core.plots.style import GREY
 from core.plots.thinning import evenly
@@ -54,6 +54,10 @@ class QuantileCurves(Refittable):
     def curve(self, frame: ModelFrame, probability: float | None) -> tuple[Vector, Vector]:
         """Each row's value and standard error."""
 
+    def df_of(self, probability: float | None) -> float:
+        """Of that curve's intervals."""
+        return self.df
+
     @property
     def capabilities(self) -> frozenset[Capability]:
         return frozenset({"refit", "predict", "validate"})
@@ -73,7 +77,7 @@ class QuantileCurves(Refittable):
     def predict(self, data: Data, options: PredictionOptions) -> Prediction:
         frame = ModelFrame(data, self.variables, self.memory)
         wanted: list[Any] = options.probabilities or [None]
-        parts = [interval(*self.curve(frame, each), options.level, self.df) for each in wanted]
+        parts = [interval(*self.curve(frame, each), options.level, self.df_of(each)) for each in wanted]
         if options.probabilities is None:
             return Prediction(prediction_rows(frame, parts), frame.warnings)
         ordered = np.array([part["estimate"] for part in parts])[np.argsort(wanted)]
@@ -104,7 +108,9 @@ class QuantileCurves(Refittable):
         x, axes = frame.numbers(self.across), (Axis("x", self.across.text), Axis("estimate", self.response.text))
         some = ModelFrame(frame.data.take(np.argsort(x)[evenly(len(x), 400)]), self.variables, self.memory)
         curves = pl.concat(
-            tidy(x=some.numbers(self.across), **labels, **interval(*self.curve(some, each), run.level, self.df))
+            tidy(
+                x=some.numbers(self.across), **labels, **interval(*self.curve(some, each), run.level, self.df_of(each))
+            )
             for each, labels in self._each_curve()
         )
         is_one = len(self._each_curve()) == 1
@@ -133,19 +139,18 @@ class SeparateCurves(QuantileCurves):
     coefficients: Matrix
     covariances: Matrix
     bent: Node | None = None
+    dfs: list[float] | None = None
+    """For each curve, the median of its coefficients' degrees of freedom; None for `df`."""
 
     @property
     def variables(self) -> list[Node]:
         return self.part.variables
 
     def curve(self, frame: ModelFrame, probability: float | None) -> tuple[Vector, Vector]:
-        at = 0
-        if self.probabilities and probability is not None:
-            if not (matches := np.abs(np.array(self.probabilities) - probability) < 1e-9).any():
-                message = f"The fit has the probabilities {listed(self.probabilities)}, and not {probability:g}."
-                raise InputError(f"{message} Fit that one too.", field="probabilities")
-            at = int(matches.argmax())
-        slopes = self.basis.T @ self.part.columns(frame).reshape(len(self.basis), len(frame))
+        at, slopes = (
+            self._place(probability),
+            self.basis.T @ self.part.columns(frame).reshape(len(self.basis), len(frame)),
+        )
         own, bends = np.split(self.coefficients[at], [len(self.basis)])
         value = own @ slopes + self.part.offset(frame)
         if self.bent is not None:
@@ -154,9 +159,16 @@ class SeparateCurves(QuantileCurves):
             value, slopes = value + changes @ hinges, np.vstack([slopes, hinges, -changes[:, None] * (hinges > 0)])
         return value, np.sqrt(np.maximum(np.sum(self.covariances[at] @ slopes * slopes, axis=0), 0))
 
+    def df_of(self, probability: float | None) -> float:
+        return self.df if self.dfs is None else self.dfs[self._place(probability)]
 
-def lone_number(variables: list[Node], frame: ModelFrame) -> Node | None:
-    return variables[0] if len(set(variables)) == 1 and not frame.is_categorical(variables[0]) else None
+    def _place(self, probability: float | None) -> int:
+        if not self.probabilities or probability is None:
+            return 0
+        if not (matches := np.abs(np.array(self.probabilities) - probability) < 1e-9).any():
+            message = f"The fit has the probabilities {listed(self.probabilities)}, and not {probability:g}."
+            raise InputError(f"{message} Fit that one too.", field="probabilities")
+        return int(matches.argmax())
 
 
 def crossing_warnings(quantiles: Matrix) -> list[Notice]:
@@ -166,12 +178,3 @@ def crossing_warnings(quantiles: Matrix) -> list[Notice]:
     count = np.sum((np.diff(quantiles, axis=0) < -1e-7 * np.ptp(quantiles) - 1e-12 * np.abs(quantiles[0])).any(axis=0))
     message = f"The quantiles are out of order in {count:,} rows, where their curves have crossed."
     return [Notice("quantiles_cross", message)] if count else []
-
-
-def process_plots(coefficients: pl.DataFrame) -> dict[str, VegaLite]:
-    if coefficients["parameter"].n_unique() < 3:
-        return {}
-    table = coefficients.with_columns(probability=pl.col("parameter").cast(pl.Float64)).drop_nulls("estimate")
-    axes, parts = (Axis("probability", "Probability"), Axis("estimate", "Estimate")), table.partition_by("term")
-    panels = [marks.lines(part, *axes, band=("lower", "upper"), title=part["term"][0]) for part in parts[:MOST_PANELS]]
-    return {"process": stack(panels)}

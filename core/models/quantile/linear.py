@@ -6,8 +6,9 @@ from typing import Annotated
 
 import numpy as np
 from pydantic import AfterValidator, Field
+from scipy import sparse
 
-from core.arrays import Matrix, Vector
+from core.arrays import Mask, Matrix, Vector
 from core.data import Data, Schema
 from core.errors import InputError, blaming, quoted
 from core.formula.evaluate import check_number
@@ -15,6 +16,8 @@ from core.formula.frame import ModelFrame
 from core.formula.parser import parse_formula
 from core.formula.tree import Name, Node
 from core.linalg.rank import orthogonalising
+from core.linalg.strips import StripMatrix
+from core.models.quantile.columns import Columns, cross_product
 from core.models.regression.problem import RowChoice
 from core.result import Notice
 from core.stored import Storable
@@ -22,6 +25,7 @@ from core.terms.parametric import Parametric
 from core.terms.requests import PredictorRequest
 
 _MOST_COLUMNS, _MOST_ENTRIES = 500, 100_000_000
+_FEWEST_SPARSE, _LEAST_SPARSE_EIGENVALUE = 30, 1e-6
 
 
 def _ascending(probabilities: list[float]) -> list[float]:
@@ -51,6 +55,13 @@ class LinearPart(Storable):
         every = [column for term in self.block.terms for column in term.columns(frame)]
         return np.array([column for column, kept in zip(every, self.block.kept, strict=True) if kept], float)
 
+    def sparse_columns(self, frame: ModelFrame) -> sparse.csr_array:
+        parts = [
+            StripMatrix([term.strip(frame)], len(frame), term.strip_size, 1).to_sparse(0)[:, term.strip_positions].T
+            for term in self.block.terms
+        ]
+        return sparse.csr_array(sparse.vstack(parts, format="csr")[self.block.kept])
+
     def offset(self, frame: ModelFrame) -> Vector:
         return sum((frame.numbers(node) for node in self.offsets), np.zeros(len(frame)))
 
@@ -68,8 +79,8 @@ class LinearRows:
     y: Vector
     """Less the offsets, and times the rows' scales."""
     scales: Vector
-    columns: Matrix
-    """Scaled, and then made orthogonal with a mean square of 1."""
+    columns: Columns
+    """Scaled, and then made orthogonal with a mean square of 1. Of sparse ones, the full rows alone are orthogonal."""
     basis: Matrix
     """From coefficients of `columns` to those of the terms."""
 
@@ -104,7 +115,7 @@ class LinearFormula:
             with blaming("weights"):
                 check_number(self.rows.weights, schema)
 
-    def read(self, data: Data, *, squares: bool = False, spare: int = 1) -> LinearRows:
+    def read(self, data: Data, *, squares: bool = False, spare: int = 1, may_be_sparse: bool = False) -> LinearRows:
         """A row is scaled by its weight, or by the root of that for least `squares`."""
         frame = self.rows.frame(data, [self.response, *self.request.variables])
         frame.require_rows()
@@ -116,19 +127,43 @@ class LinearFormula:
             message = f"This model needs {size + spare} complete rows, and there are {len(frame)}. Remove terms."
             raise InputError(message, code="too_few_rows")
         part, scales = LinearPart(block, self.request.offsets), self.rows.weights_of(frame)
-        y, columns = frame.numbers(self.response) - part.offset(frame), part.columns(frame)
+        is_sparse = may_be_sparse and size >= _FEWEST_SPARSE and size > 4 * len(block.terms)
+        y = frame.numbers(self.response) - part.offset(frame)
+        columns = part.sparse_columns(frame) if is_sparse else part.columns(frame)
         if self.rows.weights:
             scales = np.sqrt(scales) if squares else scales
             y, columns = y * scales, columns * scales
         if max(np.abs(y).max(), columns.max(), -columns.min()) > 1e90:
             raise InputError("The data have values over 1e90. Rescale them.")
-        kept, basis = orthogonalising(columns.T, always=True)
-        if basis is None:
-            raise InputError("Every term is zero throughout, so there is nothing to fit.")
+        kept, basis, columns = _conditioned(columns) if isinstance(columns, np.ndarray) else _kept_sparse(columns)
         if not kept.all():
             aliased = quoted(np.array(block.names)[~kept])
             frame.warnings.append(
                 Notice("aliased", f"No estimate exists for {aliased}: earlier columns determine them.")
             )
-            part, columns = LinearPart(Parametric(block.terms, kept), part.offsets), columns[kept]
-        return LinearRows(frame, part, y, scales, basis.T @ columns, basis)
+            part = LinearPart(Parametric(block.terms, kept), part.offsets)
+        return LinearRows(frame, part, y, scales, columns, basis)
+
+
+def _conditioned(columns: Matrix) -> tuple[Mask, Matrix, Columns]:
+    """Which columns are independent, the basis for those, and the columns in it."""
+    kept, basis = orthogonalising(columns.T, always=True)
+    if basis is None:
+        raise InputError("Every term is zero throughout, so there is nothing to fit.")
+    return kept, basis, basis.T @ (columns if kept.all() else columns[kept])
+
+
+def _kept_sparse(given: sparse.sparray) -> tuple[Mask, Matrix, Columns]:
+    """As `_conditioned`, but a level's column is only scaled. Columns that are near aliasing go dense."""
+    columns, (size, n_rows) = sparse.csr_array(given), given.shape
+    lengths, is_full = np.sqrt((columns * columns).sum(axis=1) / n_rows), np.diff(columns.indptr) > n_rows / 2
+    if lengths.all() and is_full.mean() < 0.25:
+        basis = np.diag(1 / lengths)
+        independent, among_full = orthogonalising(columns[is_full].toarray().T, always=True)
+        if independent.all():
+            basis[np.ix_(is_full, is_full)] = 0 if among_full is None else among_full
+            conditioned = sparse.csc_array(sparse.csr_array(basis.T) @ columns)
+            gram = cross_product(conditioned, np.ones(n_rows)) / n_rows
+            if np.linalg.eigvalsh(gram)[0] > _LEAST_SPARSE_EIGENVALUE:
+                return np.ones(size, bool), basis, conditioned
+    return _conditioned(columns.toarray())

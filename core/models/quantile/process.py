@@ -10,96 +10,27 @@ from scipy import interpolate, special
 
 from core.arrays import Matrix, Vector
 from core.data import Data, Schema
-from core.errors import InputError, NotConvergedError, blaming
+from core.errors import InputError, blaming
 from core.formula.evaluate import check_number
 from core.formula.frame import ModelFrame
 from core.formula.tree import Node
 from core.models.kind import ModelSpec
 from core.models.quantile.breakpoints import BentLine
-from core.models.quantile.fitted import QuantileCurves, process_plots
+from core.models.quantile.columns import dense
+from core.models.quantile.errors import reweighted
+from core.models.quantile.fitted import QuantileCurves
 from core.models.quantile.linear import LinearFormula, Probabilities
-from core.models.quantile.solver import check_loss, interior_point
+from core.models.quantile.process_search import BentProcess
+from core.models.quantile.report import process_plots
 from core.numerics.wald import interval
-from core.progress import Progress, Run
+from core.progress import Run, silent
 from core.result import Notice, Result, tidy
 from core.spec import FormulaText, Source
 
 MUGGEO_SOTTILE = Source(
     "V. M. R. Muggeo and G. Sottile", "Segmented quantile regression process with τ-varying breakpoints", 2024
 )
-_GUARDED, _MOST_STEPS, _MOST_CELLS = 51, 200, 1_000_000
-
-
-@dataclass(frozen=True, eq=False)
-class _Process:
-    """With x in [0, 1]. The coefficients are those of b0, b1 and d on `basis`, and of logit psi on `bend_basis`."""
-
-    x: Vector
-    y: Vector
-    weights: Vector
-    grid: Vector
-    """The probabilities at which the curves are kept in order."""
-    fitted: Vector
-    """The places in `grid` of those in the loss."""
-    basis: Matrix
-    bend_basis: Matrix
-    ends: tuple[float, float]
-    """Of the logit of a breakpoint, so that each segment has data."""
-    progress: Progress
-
-    def parameters(self, lines: Vector, bend: Vector) -> Matrix:
-        """b0, b1, d and psi at each probability of the grid."""
-        return np.vstack([lines.reshape(3, -1) @ self.basis.T, special.expit(self.bend_basis @ bend)])
-
-    def descend(self, bend: Vector) -> tuple[float, Vector, Vector]:
-        """Linearise in the breakpoints, and take the best step within a region that shrinks when a step fails."""
-        (loss, lines), reach = self.solve(bend), 0.5
-        for _ in range(_MOST_STEPS):
-            promised, step = self.solve(bend, lines, reach)
-            if promised > loss * (1 - 1e-6) or reach < 2e-3:
-                return loss, lines, bend
-            trial = np.clip(bend + step[len(lines) :], *self.ends)
-            reached, trial_lines = self.solve(trial)
-            if loss - reached < (loss - promised) / 4:
-                reach /= 3
-            if reached < loss:
-                loss, lines, bend = reached, trial_lines, trial
-        raise NotConvergedError("The breakpoints did not settle. Lower `basis_size`, or use one breakpoint for all.")
-
-    def _columns(self, at: Vector, x: Vector, bend: Vector, lines: Vector | None) -> Matrix:
-        """The slopes of Q at these pairs of a place in the grid and an x; in the breakpoints too, given `lines`."""
-        place, basis = special.expit(self.bend_basis @ bend)[at], self.basis[at].T
-        blocks = [basis, basis * x, basis * np.maximum(x - place, 0)]
-        if lines is not None:
-            blocks.append(
-                self.bend_basis[at].T * -(lines.reshape(3, -1)[2] @ basis) * (x > place) * place * (1 - place)
-            )
-        return np.vstack(blocks)
-
-    def solve(self, bend: Vector, lines: Vector | None = None, reach: float = 0) -> tuple[float, Vector]:
-        self.progress(0, "fitting")
-        count, at = len(self.fitted), np.repeat(self.fitted, len(self.x))
-        weights = np.tile(self.weights, count)
-        columns, y = self._columns(at, np.tile(self.x, count), bend, lines) * weights, np.tile(self.y, count) * weights
-        # Two bent lines are in order everywhere if they are at both ends and at both breakpoints.
-        places, below = special.expit(self.bend_basis @ bend), np.tile(np.arange(len(self.grid) - 1), 4)
-        where = np.concatenate([0 * places[1:], 0 * places[1:] + 1, places[1:], places[:-1]])
-        rises = self._columns(below + 1, where, bend, lines) - self._columns(below, where, bend, lines)
-        rises, floors = rises / np.diff(self.grid)[below], np.zeros(len(below))
-        if lines is not None:
-            moves = np.eye(len(columns))[:, len(lines) :]
-            rises = np.hstack([rises, moves, -moves])
-            floors = np.concatenate(
-                [floors, np.maximum(self.ends[0] - bend, -reach), np.maximum(bend - self.ends[1], -reach)]
-            )
-        shares = np.append(self.grid[at], np.ones(len(floors)))
-        for stiffness in len(y) * 10.0 ** np.arange(-1, 6, 2):
-            found = interior_point(
-                np.hstack([columns, stiffness * rises]), np.append(y, stiffness * floors), shares, gap=1e-5
-            )
-            if (found @ rises >= floors - 1e-7).all():
-                return check_loss(y - found @ columns, self.grid[at]), found
-        raise NotConvergedError("The curves could not be kept from crossing. Lower `basis_size`.")
+_GUARDED, _MOST_CELLS = 51, 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,7 +104,7 @@ class QuantileProcessSpec(ModelSpec):
         frame, x = rows.frame, rows.frame.numbers(bent)
         if len(x) * len(self.probabilities) > _MOST_CELLS:
             raise InputError(f"The limit on rows times probabilities is {_MOST_CELLS:,}.", code="too_large")
-        median = BentLine(rows.columns, rows.y, x, rows.scales, 0.5, run.generator(), run.progress)
+        median = BentLine(dense(rows.columns), rows.y, x, rows.scales, 0.5, run.generator(), run.progress)
         first, low, span = median.search(1)[0], float(x.min()), float(np.ptp(x))
         centre, spread = np.median(rows.y), rows.y.std() or 1.0
         process = self._process((x - low) / span, (rows.y - centre) / spread, run)
@@ -183,13 +114,11 @@ class QuantileProcessSpec(ModelSpec):
         level = replace(process, bend_basis=np.ones((len(process.grid), 1)))
         start = min((np.array([each]) for each in starts), key=lambda each: level.solve(each)[0])
         loss, lines, bend = process.descend(np.repeat(start, process.bend_basis.shape[1]))
-        draws = [process.parameters(lines, bend)]
-        for at in range(self.replicates or 0):
-            run.progress(at / (self.replicates or 1), "resampling")
-            weights = run.generator(1, at).exponential(size=len(x))
-            draws.append(
-                process.parameters(*replace(process, weights=weights, progress=run.inner().progress).descend(bend)[1:])
-            )
+
+        def refit(weights: Vector, _: np.random.Generator) -> Matrix:
+            return process.parameters(*replace(process, weights=weights, progress=silent).descend(bend)[1:])
+
+        draws = [process.parameters(lines, bend), *reweighted(refit, self.replicates or 0, len(x), run)]
         natural = np.array(draws) * np.array([spread, spread / span, spread / span, span])[:, None]
         natural[:, 0] += centre
         ends = (low, float(x.max()))
@@ -216,7 +145,7 @@ class QuantileProcessSpec(ModelSpec):
         notes = [] if self.replicates else ["Standard errors need `replicates`."]
         return Result(statistics, {"coefficients": table}, warnings, notes, plots=process_plots(table), fitted=fit)
 
-    def _process(self, x: Vector, y: Vector, run: Run) -> _Process:
+    def _process(self, x: Vector, y: Vector, run: Run) -> BentProcess:
         wanted, degree = np.array(self.probabilities), min(3, self.basis_size - 1)
         even = np.linspace(wanted[0], wanted[-1], _GUARDED)
         grid = np.union1d(wanted, even[np.abs(even[:, None] - wanted).min(axis=1) > 1e-6])
@@ -224,7 +153,7 @@ class QuantileProcessSpec(ModelSpec):
         basis = interpolate.BSpline.design_matrix(grid, knots, degree).toarray()
         bend_basis = basis if self.breakpoint == "varying" else np.ones((len(grid), 1))
         low, high = special.logit(np.quantile(np.unique(x)[1:-1], [0.02, 0.98]))
-        return _Process(
+        return BentProcess(
             x, y, np.ones(len(x)), grid, np.searchsorted(grid, wanted), basis, bend_basis, (low, high), run.progress
         )
 

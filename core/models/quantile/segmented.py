@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
+from core.arrays import Matrix, Vector
 from core.data import Data, Schema
 from core.errors import InputError, blaming, listed
 from core.formula.evaluate import check_expression, check_number
@@ -13,9 +14,10 @@ from core.formula.parser import parse_expression
 from core.formula.tree import Name, Node
 from core.models.kind import ModelSpec
 from core.models.quantile.breakpoints import BentLine
-from core.models.quantile.fitted import SeparateCurves, crossing_warnings, lone_number
-from core.models.quantile.linear import LinearFormula, Probabilities
-from core.models.quantile.regression import tail_warnings, term_rows
+from core.models.quantile.columns import dense
+from core.models.quantile.errors import Spread
+from core.models.quantile.linear import LinearFormula, LinearRows, Probabilities
+from core.models.quantile.report import OneCurve, run_of_part, separate_curves, term_rows
 from core.numerics.wald import interval, wald_columns
 from core.progress import Run
 from core.result import Notice, Result, tidy
@@ -51,59 +53,20 @@ class SegmentedSpec(ModelSpec):
     def fit(self, data: Data, run: Run) -> Result:
         formula, count = LinearFormula.of(self.formula, self.weights, data.frame.columns), self.breakpoints
         rows, bent = formula.read(data, squares=not self.probabilities, spare=2 * count + 2), self._bent(formula)
-        frame, (size, n_rows) = rows.frame, rows.columns.shape
         wanted: list[float | None] = [*self.probabilities] if self.probabilities else [None]
-        coefficients, covariances, losses, p_values, fitted = [], [], [], [], []
-        for at, probability in enumerate(wanted):
-
-            def progress(_: float, stage: str, done: float = at / len(wanted)) -> None:
-                run.progress(done, stage)
-
-            line = BentLine(
-                rows.columns, rows.y, frame.numbers(bent), rows.scales, probability, run.generator(at), progress
-            )
-            places = line.search(count)
-            found, residuals, loss = line.fit(line.hinges(places))
-            # The linearised model's last coefficients are the moves of the breakpoints, times the changes of slope.
-            with np.errstate(all="ignore"):
-                scales = np.concatenate([np.ones(size + count), 1 / np.where(found[size:], found[size:], np.nan)])
-                covariances.append(line.covariance(line.linearised(places), residuals) * np.outer(scales, scales))
-            coefficients.append(np.concatenate([found, places]))
-            losses.append(loss)
-            p_values.append(line.davies_p_value())
-            fitted.append(rows.y - residuals)
-        edf = size + 2 * count
-        fit = SeparateCurves(
-            self,
-            formula.response,
-            formula.rows,
-            frame.memory,
-            self.probabilities,
-            n_rows - edf,
-            lone_number(rows.part.variables, frame),
-            rows.part,
-            rows.basis,
-            np.array(coefficients),
-            np.array(covariances),
-            bent,
-        )
-        labels = [str(each or "mu") for each in wanted]
-        parts = [_tables(fit, at, label, bent.text, run.level) for at, label in enumerate(labels)]
-        tables = {name: pl.concat(part[name] for part in parts) for name in parts[0]}
-        tables["tests"] = tidy(parameter=labels, loss=losses, p_value=p_values)
-        statistics = {"n": n_rows, "n_dropped": frame.n_dropped, "edf": edf, "loss": sum(losses)}
-        warnings = [
-            *frame.warnings,
-            *crossing_warnings(np.array(fitted)),
-            *tail_warnings(self.probabilities or [], n_rows, edf),
+        curves = [
+            _bent_curve(rows, bent, count, each, run_of_part(run, at, len(wanted))) for at, each in enumerate(wanted)
         ]
-        if doubtful := [label for label, p_value in zip(labels, p_values, strict=True) if not p_value < 0.05]:
+        fit, tables, warnings = separate_curves(self, formula, rows, self.probabilities, curves, bent)
+        n_rows, edf, loss = len(rows.y), len(curves[0].coefficients), float(tables["tests"]["loss"].sum())
+        statistics = {"n": n_rows, "n_dropped": rows.frame.n_dropped, "edf": edf, "loss": loss}
+        if doubtful := tables["tests"].filter(pl.col("p_value").fill_null(1) >= 0.05)["parameter"].to_list():
             message = f"For {listed(doubtful)} a straight line fits about as well, so the breakpoint means little."
             warnings.append(Notice("no_breakpoint", message))
-        if self.probabilities or not losses[0]:
+        if self.probabilities or not loss:
             return Result(statistics, tables, warnings, fitted=fit)
-        value = np.log(rows.scales).sum() - n_rows * (np.log(2 * np.pi * losses[0] / n_rows) + 1) / 2
-        statistics |= {"edf": edf + 1, "log_likelihood": value, "sigma": np.sqrt(losses[0] / fit.df)}
+        value = np.log(rows.scales).sum() - n_rows * (np.log(2 * np.pi * loss / n_rows) + 1) / 2
+        statistics |= {"edf": edf + 1, "log_likelihood": value, "sigma": np.sqrt(loss / fit.df)}
         statistics |= {"aic": 2 * (edf + 1 - value), "bic": np.log(n_rows) * (edf + 1) - 2 * value}
         return Result(statistics, tables, warnings, likelihood_type="full", fitted=fit)
 
@@ -120,22 +83,39 @@ class SegmentedSpec(ModelSpec):
         raise InputError("The variable that bends must be a term of the formula, as in 'y ~ x'.")
 
 
-def _tables(fit: SeparateCurves, at: int, label: str, name: str, level: float) -> dict[str, pl.DataFrame]:
-    size, estimate, covariance = len(fit.basis), fit.coefficients[at], fit.covariances[at]
-    count, error = (len(estimate) - size) // 2, np.sqrt(np.maximum(covariance.diagonal(), 0))
-    changes, places, numbers = slice(size, size + count), slice(size + count, None), np.arange(1, count + 1)
-    terms = [f"{name}:change[{number}]" for number in numbers]
+def _bent_curve(rows: LinearRows, bent: Node, count: int, probability: float | None, run: Run) -> OneCurve:
+    x, label = rows.frame.numbers(bent), str(probability or "mu")
+    line = BentLine(dense(rows.columns), rows.y, x, rows.scales, probability, run.generator(), run.progress)
+    places = line.search(count)
+    found, residuals, loss = line.fit(line.hinges(places))
+    changes = found[-count:]
+    # The linearised model's last coefficients are the moves of the breakpoints, times the changes of slope.
+    scales = np.concatenate([np.ones(len(found)), 1 / np.where(changes, changes, np.inf)])
+    spread = line.spread(line.linearised(places), residuals).mapped(np.diag(scales))
+    if not changes.all():
+        spread = Spread(spread.covariance * np.nan, spread.most_df)
+    coefficients = np.concatenate([found, places])
+    tables = _tables(rows, label, bent.text, coefficients, spread, run.level)
+    tables["tests"] = tidy(parameter=label, loss=loss, p_value=line.davies_p_value())
+    return OneCurve(coefficients, spread.covariance, rows.y - residuals, tables)
+
+
+def _tables(
+    rows: LinearRows, label: str, name: str, coefficients: Vector, spread: Spread, level: float
+) -> dict[str, pl.DataFrame]:
+    def estimates(contrasts: Matrix) -> tuple[Vector, Vector, float, Vector]:
+        own = spread.mapped(contrasts)
+        return contrasts @ coefficients, own.std_errors, level, own.dfs
+
+    size, block = len(rows.basis), rows.part.block
+    changes, places = np.split(np.eye(len(coefficients))[size:], 2)
+    numbers, slopes = np.arange(1, len(changes) + 1), np.tri(len(changes) + 1, len(changes), -1) @ changes
+    slopes[:, :size] = (np.array(block.names)[block.kept] == name) @ rows.basis
     # Without a bend there is no breakpoint, so the usual test of the change does not hold.
-    untested = wald_columns(estimate[changes], error[changes], level, fit.df) | {"p_value": np.full(count, np.nan)}
-    contrasts = np.zeros((count + 1, len(estimate)))
-    contrasts[:, :size] = (np.array(fit.part.block.names)[fit.part.block.kept] == name) @ fit.basis
-    contrasts[:, changes] = np.tri(count + 1, count, -1)
-    slope_errors = np.sqrt(np.maximum(np.sum(contrasts @ covariance * contrasts, axis=1), 0))
-    slopes, segments = interval(contrasts @ estimate, slope_errors, level, fit.df), np.arange(1, count + 2)
+    untested = wald_columns(*estimates(changes)) | {"p_value": np.full(len(changes), np.nan)}
+    bends = tidy(parameter=label, term=[f"{name}:change[{number}]" for number in numbers], **untested)
     return {
-        "coefficients": pl.concat([term_rows(fit, at, level), tidy(parameter=label, term=terms, **untested)]),
-        "breakpoints": tidy(
-            parameter=label, breakpoint=numbers, **interval(estimate[places], error[places], level, fit.df)
-        ),
-        "slopes": tidy(parameter=label, segment=segments, **slopes),
+        "coefficients": pl.concat([term_rows(rows, label, coefficients, spread, level), bends]),
+        "breakpoints": tidy(parameter=label, breakpoint=numbers, **interval(*estimates(places))),
+        "slopes": tidy(parameter=label, segment=np.arange(len(slopes)) + 1, **interval(*estimates(slopes))),
     }

@@ -1,7 +1,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from scipy import optimize
+from scipy import optimize, stats
 
 from core import catalogue
 from core.data import Data
@@ -39,7 +39,7 @@ def test_agrees_with_r(folder, case):
     ("fields", "errors"),
     [
         # summary(rq(foodexp ~ income, 0.25, engel), se = "ker"), se = "nid", and that with weights = 1000/income
-        ({}, [24.16391949186, 0.02954882232]),
+        ({"covariance": "kernel"}, [24.16391949186, 0.02954882232]),
         ({"covariance": "nid"}, [21.39236975183, 0.02905527348]),
         ({"covariance": "nid", "weights": "w"}, [19.26267002765, 0.02467370924]),
     ],
@@ -134,3 +134,27 @@ def test_process_finds_a_breakpoint_that_moves():
     y = 0.3 * u + 2 * x - 3 * np.maximum(x - (0.35 + 0.3 * u), 0)
     result = fit({"x": x, "y": y}, "y ~ x", "quantile_process", probabilities=[0.1, 0.5, 0.9], basis_size=2)
     assert values(result)[3::4] == pytest.approx([0.38, 0.5, 0.62], abs=0.05)
+
+
+@pytest.mark.parametrize("covariance", ["window", "nid"])
+def test_a_large_factor_gives_the_fit_of_its_dummies(covariance):
+    generator = np.random.default_rng(5)
+    firm, (x, w) = generator.integers(40, size=1500), generator.lognormal(size=(2, 1500))
+    data = {"y": x + firm % 3 + generator.standard_t(3, 1500), "year": 2000 + x, "w": w, "firm": firm}
+    dummies = {f"firm_{level}": 1.0 * (firm == level) for level in range(1, 40)}
+    fields = {"probabilities": [0.7], "weights": "w", "covariance": covariance}
+    sparse = fit(data, "y ~ year + factor(firm)", **fields)
+    dense = fit(data | dummies, f"y ~ year + {' + '.join(dummies)}", **fields)
+    for name in ("estimate", "std_error", "df"):
+        assert values(sparse, name) == pytest.approx(values(dense, name), rel=1e-5)
+    assert "aliased" in warning_codes(fit(data, "y ~ I(firm > 9) + factor(firm)"))
+
+
+@pytest.mark.parametrize(("probability", "noise"), [(0.5, stats.norm()), (0.1, stats.lognorm(0.8))])
+def test_default_errors_are_the_asymptotic_ones(probability, noise):
+    y = noise.rvs(size=40_001, random_state=0)
+    exact = np.sqrt(probability * (1 - probability) / len(y)) / noise.pdf(noise.ppf(probability))
+    result = fit({"y": y}, "y ~ 1", probabilities=[probability])
+    # The estimate's own relative error is 1 / sqrt(2 df).
+    assert values(result, "std_error")[0] == pytest.approx(exact, rel=3 / np.sqrt(2 * values(result, "df")[0]))
+    assert values(result, "df")[0] > 300
