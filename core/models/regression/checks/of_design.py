@@ -36,7 +36,9 @@ def check_collinearity(evidence: Evidence) -> Check | None:
     if evidence.inverse is None:
         return None
     parameter, fixed, own = next(fit.predictors.of_type(Parametric))
-    is_small = np.concatenate([np.full(fixed.kept[at].sum(), _is_small(fixed, at)) for at in fixed.columns_of] or [[]])
+    is_small = np.concatenate(
+        [np.full(fixed.kept[at].sum(), _is_small(fixed, at)) for at in fixed.columns_of] + [np.zeros(0, bool)]
+    )
     small = np.flatnonzero(is_small)
     parts, chosen = _fixed_parts(fixed), [own[small]]
     for owner, smooth, columns in curved_smooths(fit):
