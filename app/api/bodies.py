@@ -18,7 +18,7 @@ _CHUNK_BYTES = 2**20
 
 async def bounded(path: str, headers: Headers, receive: Receive, settings: Settings) -> Receive:
     """An upload streams through. Any other body is read here, and handed on whole."""
-    if path == _UPLOADS and headers.get("content-type", "").startswith("multipart/form-data"):
+    if path == _UPLOADS and headers.get("content-type", "").lower().startswith("multipart/form-data"):
         most = settings.max_upload_bytes
         return _counted(headers, receive, most + _FORM_OVERHEAD_BYTES, f"An upload may have {most:,} bytes.")
     most = min(settings.max_json_bytes, settings.max_upload_bytes) if path == _UPLOADS else settings.max_json_bytes

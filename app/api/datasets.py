@@ -3,7 +3,8 @@
 import asyncio
 import hashlib
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from datetime import datetime
 from typing import Any, TypeVar
@@ -136,12 +137,13 @@ def _from_rows(context: Context, body: bytes) -> Dataset:
     return _answer(store_table(context, sent.name, table, hashlib.sha256(body).hexdigest()))
 
 
-async def _from_task(context: Context, name: str, sha256: str, task: Task) -> Dataset:
+async def _from_task(context: Context, name: str, sha256: Callable[[], str], task: Task) -> Dataset:
     def read_and_store() -> Dataset:
-        outcome, title = _readers.run(task), re.sub(r"[\x00-\x1f]", " ", name)[:300]
-        table = task.folder / RESULT
+        with ThreadPoolExecutor(1) as meanwhile:
+            digest, outcome = meanwhile.submit(sha256), _readers.run(task)
+        title, table = re.sub(r"[\x00-\x1f]", " ", name)[:300], task.folder / RESULT
         return _answer(
-            context.service.datasets.add(context.project, title, table, sha256, outcome.columns, outcome.notes)
+            context.service.datasets.add(context.project, title, table, digest.result(), outcome.columns, outcome.notes)
         )
 
     async with _turns:
@@ -159,7 +161,7 @@ async def create_dataset(context: Caller, request: Request) -> Dataset:
         options = _parsed(ReadOptions, upload.text("options") or b"{}", "options")
         name = upload.text("name").decode(errors="replace") or upload.filename
         task = Task(folder=folder, limits=_limits(context), options=options)
-        return await _from_task(context, name, upload.sha256.hexdigest(), task)
+        return await _from_task(context, name, upload.sha256, task)
 
 
 @router.post("/{dataset_id}/derive", status_code=201)
@@ -171,7 +173,7 @@ async def derive_dataset(context: Caller, dataset_id: str, sent: DeriveRequest) 
         raise InputError("Send a 'subset', or 'columns' to compute, or both.")
     unusable = {column["name"]: column["unusable"] for column in source.columns if column["unusable"]}
     notes = [f"Derived from '{source.name}' ({source.id})."]
-    sha256 = hashlib.sha256(f"{source.sha256}{derivation.model_dump_json()}".encode()).hexdigest()
+    sha256 = hashlib.sha256(f"{source.sha256}{derivation.model_dump_json()}".encode()).hexdigest
     async with scratch_folder(context.service.settings) as folder:
         content = await run_in_threadpool(context.service.storage.get, datasets.storage_key(source.id))
         await run_in_threadpool((folder / SOURCE).write_bytes, content)

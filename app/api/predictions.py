@@ -12,7 +12,7 @@ from app.api.context import Caller, Context
 from app.api.jobs import succeeded
 from app.api.schemas import Answer, Cell, ResultWarning
 from app.api.tabular import with_rows
-from app.intake.read import frame_of
+from app.intake.records import frame_of
 from app.store.artifacts import FITTED
 from app.store.jobs import Job
 from core import catalogue, stored

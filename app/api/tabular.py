@@ -1,17 +1,22 @@
 """A table as an answer: a page of JSON, or all of it as CSV or Parquet."""
 
+import csv
+import io
 import json
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 import polars as pl
 from fastapi import Depends, Query, Response
+from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
 from app.api.schemas import Answer, Cell
 from app.store.storage import parquet_bytes
 from core.levels import is_text
 
-_STARTS_A_FORMULA = r"^([=+\-@\t\r])"
+_STARTS_A_FORMULA = list("=+-@\t\r")
+_CELLS_AT_ONCE = 2**20
 _PARQUET = "application/vnd.apache.parquet"
 
 
@@ -55,15 +60,24 @@ def table_response(table: pl.LazyFrame, view: TableView, filename: str) -> Respo
     headers = {"Content-Disposition": f'attachment; filename="{filename}.{view.format}"'}
     if view.format == "parquet":
         return Response(parquet_bytes(table.collect()), headers=headers, media_type=_PARQUET)
-    frame = table.collect()
-    header = pl.DataFrame([pl.Series(str(at), [name]) for at, name in enumerate(frame.columns)])
-    return Response(_inert_csv(header) + _inert_csv(frame), headers=headers, media_type="text/csv")
+    return StreamingResponse(_csv(table.collect()), headers=headers, media_type="text/csv")
 
 
-def _inert_csv(frame: pl.DataFrame) -> str:
+def _csv(frame: pl.DataFrame) -> Iterator[bytes]:
+    """In pieces, as the text of a table is several times its size."""
+    header = io.StringIO()
+    csv.writer(header, lineterminator="\r\n").writerow(_inert(pl.Series(frame.columns, dtype=pl.String)))
+    yield f"{header.getvalue()[:-2]}\n".encode()
+    texts = [at for at, dtype in enumerate(frame.dtypes) if is_text(dtype)]
+    for rows in frame.iter_slices(_CELLS_AT_ONCE // max(frame.width, 1) + 1):
+        for at in texts:
+            rows.replace_column(at, _inert(rows.to_series(at)))
+        rows.write_csv(piece := io.BytesIO(), include_header=False)
+        yield piece.getvalue()
+
+
+def _inert(text: pl.Series) -> pl.Series:
     """An apostrophe keeps a spreadsheet from running text as a formula."""
-    columns = [
-        column.cast(pl.String).str.replace(_STARTS_A_FORMULA, "'$1") if is_text(column.dtype) else column
-        for column in frame
-    ]
-    return pl.DataFrame(columns).write_csv(include_header=False)
+    text = text.cast(pl.String)
+    is_formula = text.str.head(1).is_in(_STARTS_A_FORMULA)
+    return ("'" + text).zip_with(is_formula, text).alias(text.name) if is_formula.any() else text

@@ -44,7 +44,7 @@ class Upload:
     """Starlette's form would spool the file where no other process can open it, and cost a second copy."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.filename, self.sha256 = folder, "upload", hashlib.sha256()
+        self.folder, self.filename = folder, "upload"
         self._parts: dict[str, BinaryIO] = {}
         self._open = ExitStack()
         self._header, self._field, self._is_complete = [b"", b""], "", False
@@ -53,6 +53,10 @@ class Upload:
     def text(self, field: str) -> bytes:
         part = self._parts.get(field)
         return part.getvalue() if isinstance(part, BytesIO) else b""
+
+    def sha256(self) -> str:
+        with (self.folder / SOURCE).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
 
     async def receive(self, request: Request) -> None:
         boundary = parse_options_header(request.headers.get("content-type"))[1].get(b"boundary", b"")
@@ -97,9 +101,7 @@ class Upload:
     def _write(self, data: bytes, start: int, end: int) -> None:
         piece, part = memoryview(data)[start:end], self._parts[self._field]
         part.write(piece)
-        if self._field == "file":
-            self.sha256.update(piece)
-        elif self._field in _TEXTS and part.tell() > _MOST_TEXT_BYTES:
+        if self._field in _TEXTS and part.tell() > _MOST_TEXT_BYTES:
             raise InputError(f"'{self._field}' is longer than {_MOST_TEXT_BYTES:,} bytes.", field=self._field)
 
     def _end(self) -> None:
@@ -107,7 +109,7 @@ class Upload:
 
 
 async def _feed(parser: MultipartParser, request: Request) -> None:
-    """One batch is parsed, hashed and written while the next arrives."""
+    """One batch is parsed and written while the next arrives."""
     parsing = asyncio.ensure_future(asyncio.sleep(0, list[int]()))
     try:
         async for batch in _batches(request):

@@ -6,6 +6,7 @@ The first rows suggest a compact form for each column. A column that breaks it a
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -32,22 +33,18 @@ class Body:
 
 def read_body(body: Body, reading: Reading) -> tuple[list[pl.Series], int]:
     """The columns without the empty rows, and the number of those."""
-    forms = [_form(body, at, reading) for at in range(len(body.names))]
+    heads = [set(cells) for _, *cells in zip_longest(body.names, *body.head, fillvalue="")][: len(body.names)]
+    forms = [_form(name, cells, reading) for name, cells in zip(body.names, heads, strict=True)]
     # The parser's own numbers are the fastest, but it stops at the first cell that is not one.
-    native = {at for at, form in enumerate(forms) if form == "." and at and not _marks_in_head(body, at)}
+    native = {at for at, form in enumerate(forms) if form == "." and at and heads[at].isdisjoint(marks.AMONG_NUMBERS)}
     if native:
         with suppress(pl.exceptions.ComputeError):
             return _read(body, forms, native, reading)
     return _read(body, forms, set(), reading)
 
 
-def _marks_in_head(body: Body, at: int) -> bool:
-    return any(at < len(row) and row[at] in marks.AMONG_NUMBERS for row in body.head)
-
-
-def _form(body: Body, at: int, reading: Reading) -> _Form:
-    options, name = reading.options, body.names[at]
-    cells = [row[at] for row in body.head if at < len(row) and row[at] and row[at] not in marks.AMONG_NUMBERS]
+def _form(name: str, head: set[str], reading: Reading) -> _Form:
+    options, cells = reading.options, head - marks.AMONG_NUMBERS - {""}
     if cells and name not in options.levels and options.types.get(name) in (None, "number", "integer"):
         if all(map(_WHOLE.fullmatch, cells)):
             return "whole"
@@ -55,7 +52,7 @@ def _form(body: Body, at: int, reading: Reading) -> _Form:
             is_evident = any(mark in cell and not _COULD_BE_THOUSANDS.fullmatch(cell) for cell in cells)
             if is_evident and all(map(_DECIMAL[mark].fullmatch, cells)):
                 return mark
-    return "text" if len(set(cells)) > 0.99 * layout.HEAD_ROWS else "levels"
+    return "text" if len(cells) > 0.99 * layout.HEAD_ROWS else "levels"
 
 
 def _compact(at: int, form: _Form) -> pl.Expr:

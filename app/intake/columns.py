@@ -17,6 +17,8 @@ from core.errors import InputError, rows_named
 _FEW_LEVELS, _MANY_LEVELS = 10, 20
 _BOUND = r"^[<>≤≥]=? ?-?[0-9.,]+$"
 
+_SAME_TO_A_READER = {"\u2019": "'", "\N{EN DASH}": "-", "\N{EM DASH}": "-"} | dict.fromkeys(" \t\r\n", "")
+
 
 @dataclass(frozen=True)
 class _Text:
@@ -196,8 +198,9 @@ def _note_lookalikes(cleaned: pl.Series, reading: Reading) -> None:
     if len(cleaned) > 100_000:
         return
     levels = cleaned.drop_nulls().unique(maintain_order=True)
-    keys = levels.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+|\.$", "")
-    keys = keys.str.replace_many(["\u2019", "\N{EN DASH}", "\N{EM DASH}"], ["'", "-", "-"])
+    is_ascii = levels.str.len_bytes().equals(levels.str.len_chars())
+    keys = (levels if is_ascii else levels.str.normalize("NFKC")).str.to_lowercase().str.strip_suffix(".")
+    keys = keys.str.replace_many(_SAME_TO_A_READER)
     if len(alike := levels.filter(keys.is_duplicated())):
         message = f"The column '{cleaned.name}' has levels that differ only by case, spacing or punctuation"
         reading.note(f"{message}, and they were kept apart: {shown(alike.head(8))}.")

@@ -40,6 +40,8 @@ def parse_dates(cells: pl.Series, reading: Reading) -> pl.Series:
         text = cells.str.to_lowercase()
         moments = _in_unknown_order(text, reading)
         for pattern in _SPELLED:
+            if not moments.has_nulls():
+                break
             moments = moments.zip_with(moments.is_not_null(), _moments(_parts(text, pattern), cells.name, reading))
     has_time = (moments.dt.truncate("1d") != moments).any()
     return (moments if has_time else moments.dt.date()).alias(cells.name)

@@ -4,7 +4,6 @@ import codecs
 import csv
 import mmap
 import re
-import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -12,60 +11,29 @@ from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
-import charset_normalizer
+import clevercsv
+import numpy as np
 import polars as pl
 from clevercsv.consistency import ConsistencyDetector
 from clevercsv.dialect import SimpleDialect
 
 from app.intake import layout
 from app.intake.body import Body, read_body
+from app.intake.encoding import blocks_of
 from app.intake.layout import Row
 from app.intake.table import Reading, ambiguous, shown
 from core.errors import InputError
 
-_ENCODINGS = {"utf_8": "UTF-8", "utf_16": "UTF-16", "cp1252": "Windows-1252"}
 _SEPARATORS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars", " ": "spaces"}
-_BLOCK, _SAMPLE_CHARACTERS = 2**20, 30_000
+_BLOCK, _SAMPLE_LINES, _SAMPLE_CHARACTERS = 2**20, 60, 30_000
 csv.field_size_limit(2**30)
-
-
-def as_utf8(path: Path, reading: Reading) -> Path:
-    """The file itself, or a copy beside it in UTF-8."""
-    encoding = reading.options.encoding or _encoding(path, reading)
-    if encoding == "utf_8" and not reading.options.encoding:
-        return path
-    copy = path.with_name("decoded")
-    try:
-        with path.open(encoding=encoding, newline="") as source, copy.open("w", encoding="utf-8", newline="") as target:
-            shutil.copyfileobj(source, target, _BLOCK)
-    except (LookupError, UnicodeError):
-        raise InputError(f"The file is not text in the encoding '{encoding}'.", field="options/encoding") from None
-    return copy
-
-
-def _encoding(path: Path, reading: Reading) -> str:
-    with path.open("rb") as file:
-        # Blocks of ASCII are the same in each encoding.
-        sample = b"".join(block for block in iter(partial(file.read, _BLOCK), b"") if not block.isascii())
-    matches = charset_normalizer.from_bytes(
-        sample, cp_isolation=list(_ENCODINGS), threshold=float("inf"), preemptive_behaviour=False
-    )
-    encoding = min((match.encoding for match in matches), key=list(_ENCODINGS).index, default=None)
-    if encoding is None:
-        message = "The file is in no known format, nor text in UTF-8, UTF-16 or Windows-1252."
-        raise InputError(f"{message} If it is text, set the option 'encoding'.", field="options/encoding")
-    if encoding != "utf_8":
-        reading.note(f"The text was read as {_ENCODINGS[encoding]} (option 'encoding').")
-    return encoding
+clevercsv.field_size_limit(2**30)
 
 
 def read_delimited(path: Path, reading: Reading) -> list[pl.Series]:
     reading.refuse_options("a text file", "sheet")
     with _open(path) as file:
-        sample = file.readlines(_SAMPLE_CHARACTERS * 100)[:60]
-    if "".join(sample).count("\0") * 4 > sum(map(len, sample)):
-        message = "The file is not text. If it is UTF-16 without a byte-order mark, set the option 'encoding'"
-        raise InputError(f"""{message} to "utf-16-le".""", field="options/encoding")
+        sample = list(islice(file, _SAMPLE_LINES))
     hint = re.fullmatch(r'"?sep=([\t!#-~])"?\s*', sample[0]) if sample else None
     separator = reading.separator = reading.options.separator or (hint[1] if hint else _separator(sample))
     if separator != ",":
@@ -141,8 +109,8 @@ def _with_row_names(header: Row, rows: list[Row], separator: str) -> Row:
 
 def _columns(body: Body, first_data: int, reading: Reading) -> list[pl.Series]:
     """polars reads a regular file at speed. Any other is first rewritten, row by row, into a regular one."""
-    if body.separator != " " and _has_regular_lines(body):
-        with suppress(pl.exceptions.ComputeError, pl.exceptions.SchemaError, pl.exceptions.NoDataError):
+    with suppress(pl.exceptions.ComputeError, pl.exceptions.SchemaError, pl.exceptions.NoDataError):
+        if _has_regular_lines(body):
             columns, n_blank = read_body(body, reading)
             if not _may_have_short_rows(body, columns):
                 layout.note_blank_rows(n_blank, reading)
@@ -153,12 +121,18 @@ def _columns(body: Body, first_data: int, reading: Reading) -> list[pl.Series]:
 
 
 def _has_regular_lines(body: Body) -> bool:
-    """Whether there is no lone carriage return, and no space before a cell's quotation mark."""
+    """Whether there is no lone carriage return, and no spacing that polars would take for part of a cell."""
+    # By a byte that each needs, which is far quicker to look for.
+    faults = {b"\r": r"\r[^\n]", b'"': rf'\x{ord(body.separator):02x} +"'}
+    if body.separator == " ":
+        faults |= {b"\t": r"\t", b" ": r"  |^ |\n | \r| \n| $"}
     with body.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         if content[:3] == codecs.BOM_UTF8 and not body.skipped_lines:
             return False
-        patterns = {b"\r": rb"\r(?!\n)", b'"': re.escape(body.separator.encode()) + rb' +"'}
-        return not any(content.find(byte) >= 0 and re.search(pattern, content) for byte, pattern in patterns.items())
+        pattern = "|".join(fault for byte, fault in faults.items() if content.find(byte) >= 0)
+    # polars searches many times faster than `re`.
+    blocks = (pl.Series([block]).cast(pl.String) for block in blocks_of(body.path))
+    return not pattern or not any(block.str.contains(pattern).item() for block in blocks)
 
 
 def _may_have_short_rows(body: Body, columns: list[pl.Series]) -> bool:
@@ -168,7 +142,8 @@ def _may_have_short_rows(body: Body, columns: list[pl.Series]) -> bool:
     with body.path.open("rb") as file:
         for _ in range(body.skipped_lines):
             file.readline()
-        count = sum(block.count(body.separator.encode()) for block in iter(partial(file.read, _BLOCK), b""))
+        blocks = (np.frombuffer(block, np.uint8) for block in iter(partial(file.read, _BLOCK), b""))
+        count = sum(int(np.count_nonzero(block == ord(body.separator))) for block in blocks)
     for column in columns:
         if column.dtype in (pl.String, pl.Categorical):
             count -= int(column.cast(pl.String).str.count_matches(body.separator, literal=True).sum())

@@ -46,11 +46,15 @@ def read_labelled(reader: Callable[..., Any], path: Path, catalog: Path | None, 
 
 
 def _column(name: str, values: list[Any], labels: Mapping[Any, str], reading: Reading) -> pl.Series:
-    options = reading.options
-    left_out = {"", *(options.missing or ())}
-    codes = {code for code in set(values) if code is not None and code == code}
-    codes = {code for code in codes if label(code) not in left_out and labels.get(code) not in left_out}
-    column = column_of(name, [value if value in codes else None for value in values])
+    options, column = reading.options, column_of(name, values)
+    if column.dtype.is_float():
+        column = column.fill_nan(None)
+    if not (labels or options.missing or column.dtype == pl.String):
+        return whole_if_possible(column)
+    left_out, found = {"", *(options.missing or ())}, column.unique().drop_nulls()
+    is_kept = [label(code) not in left_out and labels.get(code) not in left_out for code in found]
+    kept = found.filter(pl.Series(is_kept, dtype=pl.Boolean))
+    codes, column = set(kept), column.zip_with(column.is_in(kept.implode()), column.clear(len(column)))
     used = sorted(codes.intersection(labels))
     if used and options.types.get(name) not in ("number", "integer"):
         if len(used) == len(codes) or column.dtype == pl.String or options.types.get(name) == "category":

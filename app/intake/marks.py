@@ -4,10 +4,12 @@ from app.intake.options import ReadOptions
 
 ANYWHERE = ("NA", "NaN", ".", "#N/A")
 # Among categories these can be real levels.
-AMONG_NUMBERS = (
-    *ANYWHERE,
-    *("na", "n/a", "N/A", "n.a.", "N.A.", "nan", "NAN", "NaT", "<NA>", "null", "NULL", "\\N", "-", "--", "..", "?"),
-    *("\N{EN DASH}", "\N{EM DASH}", "#DIV/0!", "#VALUE!", "#NUM!", "#NULL!", "#REF!", "#NAME?", "#NV"),
+AMONG_NUMBERS = frozenset(
+    [
+        *ANYWHERE,
+        *("na", "n/a", "N/A", "n.a.", "N.A.", "nan", "NAN", "NaT", "<NA>", "null", "NULL", "\\N", "-", "--", "..", "?"),
+        *("\N{EN DASH}", "\N{EM DASH}", "#DIV/0!", "#VALUE!", "#NUM!", "#NULL!", "#REF!", "#NAME?", "#NV"),
+    ]
 )
 
 

@@ -12,15 +12,15 @@ import polars as pl
 
 from app.intake import layout
 from app.intake.columns import typed_table
-from app.intake.delimited import as_utf8, read_delimited
+from app.intake.delimited import read_delimited
+from app.intake.encoding import as_utf8, not_in_encoding
 from app.intake.labelled import labelled_reader, read_labelled
 from app.intake.options import ReadOptions
-from app.intake.records import LOOKS_LIKE_JSON, columns_of, frame_of, read_json
+from app.intake.records import LOOKS_LIKE_JSON, columns_of, read_json
 from app.intake.table import Limits, Reading, Table
 from app.intake.workbook import read_workbook
 from core.errors import InputError, blaming
 
-__all__ = ["frame_of", "read_file", "read_path", "read_rows"]
 _GZIP, _PARQUET, _WORKBOOKS = b"\x1f\x8b", b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _NO_TABLES = {"a PDF": (b"%PDF-",), "an image": (b"\x89PNG", b"\xff\xd8\xff"), "an R data": (b"RDX3\n", b"X\n\0")}
 _LAYOUT_OPTIONS = ("separator", "sheet", "header_row", "first_data_row", "footer_rows", "fill_short_rows")
@@ -33,6 +33,8 @@ def read_path(path: Path, options: ReadOptions, limits: Limits, catalog: Path | 
     with blaming("file"):
         try:
             return typed_table(_columns(path, catalog, reading), reading)
+        except UnicodeDecodeError as error:
+            raise not_in_encoding(error.encoding) from None
         except _DAMAGED as error:
             reason = str(error).partition("\n")[0].replace(str(path), "the file")[:200]
             raise InputError(f"The file is damaged or cut short ({reason}). Save it again.") from None
@@ -108,4 +110,4 @@ def _named(columns: list[pl.Series], reading: Reading) -> list[pl.Series]:
     for column, name in zip(columns, names, strict=True):
         if column.name != name:
             reading.note("Empty, repeated or oddly spaced names were changed to", name)
-    return [column.alias(name) for column, name in zip(columns, names, strict=True)]
+    return [column if column.name == name else column.alias(name) for column, name in zip(columns, names, strict=True)]

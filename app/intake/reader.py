@@ -62,13 +62,20 @@ def _write(frame: pl.DataFrame, path: Path) -> None:
     frame.write_parquet(path, compression="uncompressed", statistics=False, row_group_size=2**20)
 
 
+def _flush(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
 def _outcome(task: Task) -> Outcome:
     try:
         table = _table(task)
+        _write(table.frame, task.folder / RESULT)
+        # Storing it must wait for the disk, which can work while the columns are summarised.
         with ThreadPoolExecutor(1) as thread:
-            written = thread.submit(_write, table.frame, task.folder / RESULT)
+            flushed = thread.submit(_flush, task.folder / RESULT)
             outcome = Outcome(columns=summarise(table), notes=table.notes)
-            written.result()
+            flushed.result()
         return outcome
     except OSError as error:
         # polars gives the number only in its message.

@@ -18,13 +18,15 @@ _LONGEST_SECONDS, _LOOK_SECONDS = 900, 0.1
 _BASE_BYTES, _BYTES_PER_UPLOADED_BYTE = 2**31, 8
 # A process that has grown past this is replaced, which gives its memory back.
 _RETIRING_BYTES = 400 * 2**20
+# Huge pages spare polars most of its page faults, and a reader multiplies no matrices.
+_TUNING = {"POLARS_THP": "1", "OPENBLAS_NUM_THREADS": "1"}
 _log = logging.getLogger(__name__)
 
 
 class _Reader:
     def __init__(self) -> None:
         command = [sys.executable, "-P", "-m", "app.intake.reader"]
-        self.process = psutil.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.process = psutil.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=_TUNING | os.environ)
 
     def ask(self, task: Task) -> Outcome:
         most_bytes = _BASE_BYTES + _BYTES_PER_UPLOADED_BYTE * task.limits.max_bytes

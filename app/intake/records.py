@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from datetime import date, datetime, timedelta
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,25 +20,29 @@ _MOST_CELLS_PER_VALUE = 1000
 LOOKS_LIKE_JSON = re.compile(r'\s*(\[\s*[{\[\]]|\{\s*["}])')
 
 
-def column_of(name: str, values: Sequence[Any]) -> pl.Series:
+def column_of(name: str, values: list[Any]) -> pl.Series:
     """Of the values' own type if they share one, and else text."""
     types = set(map(type, values)) - {type(None)}
-    if types == {int} and all(value is None or abs(value) < 2**63 for value in values):
-        return pl.Series(name, values, pl.Int64)
-    if float in types and types <= {int, float} and all(type(v) is not int or abs(v) < 2**1023 for v in values):
-        return pl.Series(name, [value if value is None else float(value) for value in values], pl.Float64)
+    if types and types <= {int, float}:
+        numbers = pl.Series(name, values, pl.Float64 if float in types else pl.Int64, strict=False)
+        # A whole number that is too large has become null.
+        if not numbers.has_nulls() or numbers.null_count() == values.count(None):
+            return numbers
     if types <= {bool} or types in ({date}, {datetime}, {timedelta}):
         return pl.Series(name, values)
     if types & {list, dict}:
         raise InputError(f"The column '{name}' holds lists or objects, which no model can use. Flatten or remove it.")
+    if types == {str} and all(map(str.isascii, filter(None, values))):
+        return pl.Series(name, values, pl.String)
     return pl.Series(name, [None if value is None else cell_text(value) for value in values], pl.String)
 
 
 def whole_if_possible(column: pl.Series) -> pl.Series:
     """For formats that store every number as a decimal."""
-    if column.dtype == pl.Float64 and ((column == column.round()) & (column.abs() < 2**53)).all():
-        return column.cast(pl.Int64)
-    return column
+    if column.dtype != pl.Float64:
+        return column
+    known = column.drop_nulls().to_numpy()
+    return column.cast(pl.Int64) if ((known == known.round()) & (abs(known) < 2**53)).all() else column
 
 
 def cell_text(value: object) -> str:
@@ -56,7 +61,7 @@ def _encodable(text: str) -> str:
 
 
 def columns_of(rows: Sequence[Mapping[str, Any]], limits: Limits) -> list[pl.Series]:
-    names = dict.fromkeys(name for row in rows for name in row)
+    names = dict.fromkeys(chain.from_iterable(rows))
     limits.check_width(len(names))
     if len(names) * len(rows) > _MOST_CELLS_PER_VALUE * max(sum(map(len, rows)), 1000):
         raise InputError("The rows have almost no fields in common. Give each row the same fields.", code="too_large")

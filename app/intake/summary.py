@@ -2,14 +2,13 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
 from pydantic import BaseModel, ConfigDict
 
 from app.intake.table import Table
-from core.arrays import Vector
 from core.data import ColumnType, column_type
 from core.formula.operators import MICROSECONDS_A_DAY
 from core.levels import ordered_values
@@ -64,7 +63,9 @@ def summarise(table: Table) -> list[dict[str, Any]]:
         )
         return summary.model_dump()
 
-    with ThreadPoolExecutor(pl.thread_pool_size() if len(table.frame) > _BLOCK else 1) as threads:
+    if len(table.frame) <= _BLOCK:
+        return list(map(described, table.frame.get_columns()))
+    with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
         return list(threads.map(described, table.frame.get_columns()))
 
 
@@ -87,33 +88,22 @@ def _numbers(column: pl.Series) -> dict[str, Any]:
         days = column.to_physical() / (1 if column.dtype == pl.Date else MICROSECONDS_A_DAY)
         ends = pl.concat([column.bottom_k(1), column.top_k(1)]).cast(pl.String).str.replace(r"\.0+$", "")
         return {**_numbers(days), "minimum": ends[0], "maximum": ends[1], "mean": None, "sd": None}
-    values = column.to_numpy()
-    if len(values) and not np.isfinite([values.min(), values.max()]).all():
-        values = values[np.isfinite(values)]
-    if not len(values):
+    if not math.isfinite(column.sum()):
+        column = column.filter(column.is_finite())
+    if column.is_empty():
         return {}
-    low, high = float(values.min()), float(values.max())
-    with np.errstate(all="ignore"):
-        mean = float(values.mean())
-        squares = sum(float(np.square(block - mean).sum()) for block in _blocks(values))
-    sd = math.sqrt(squares / (len(values) - 1)) if len(values) > 1 else None
-    histogram = _histogram(values, low, high, is_whole=column.dtype.is_integer())
+    low, high, mean, sd = cast(list[float], [column.min(), column.max(), column.mean(), column.std()])
     return {
-        "minimum": low,
-        "maximum": high,
+        "minimum": float(low),
+        "maximum": float(high),
         "mean": finite_or_none(mean),
         "sd": finite_or_none(sd),
-        "histogram": histogram,
+        "histogram": _histogram(column, float(low), float(high)),
     }
 
 
-def _blocks(values: Vector) -> list[Vector]:
-    """Pieces that stay in the processor's cache."""
-    return [values[at : at + _BLOCK] for at in range(0, len(values), _BLOCK)]
-
-
-def _histogram(values: Vector, low: float, high: float, *, is_whole: bool) -> Histogram | None:
-    if is_whole or low == high:
+def _histogram(column: pl.Series, low: float, high: float) -> Histogram | None:
+    if column.dtype.is_integer() or low == high:
         # Each bin spans the same number of whole values.
         width = math.ceil((high - low + 1) / _BINS)
         n_bins, low = math.ceil((high - low + 1) / width), low - 0.5
@@ -123,6 +113,9 @@ def _histogram(values: Vector, low: float, high: float, *, is_whole: bool) -> Hi
     if not 1e-300 < high - low < math.inf:
         return None
     scale, counts = n_bins / (high - low), np.zeros(n_bins, np.int64)
-    for block in _blocks(values):
-        counts += np.bincount(np.minimum(((block - low) * scale).astype(np.intp), n_bins - 1), minlength=n_bins)
-    return Histogram(edges=np.linspace(low, high, n_bins + 1).tolist(), counts=counts.tolist())
+    # In pieces that stay in the processor's cache.
+    for at in range(0, len(column), _BLOCK):
+        places = (column.slice(at, _BLOCK).to_numpy() - low) * scale
+        counts += np.bincount(np.minimum(places, n_bins - 1, out=places).astype(np.intp), minlength=n_bins)
+    edges = [low + (high - low) / n_bins * at for at in range(n_bins)]
+    return Histogram(edges=[*edges, high], counts=counts.tolist())

@@ -1,5 +1,6 @@
 """Columns whose values have a type already, brought to one of the six that a dataset has."""
 
+import math
 import re
 from typing import cast
 
@@ -42,7 +43,7 @@ def from_values(column: pl.Series, asked: ColumnType | None, reading: Reading) -
 
 
 def _without_marks(numbers: pl.Series, reading: Reading) -> pl.Series:
-    if numbers.dtype.is_float() and not numbers.is_finite().all():
+    if numbers.dtype.is_float() and not math.isfinite(numbers.sum()):
         numbers = numbers.fill_nan(None)
         if numbers.is_infinite().any():
             reading.note("There are infinite values in", numbers.name)
@@ -75,6 +76,8 @@ def _complete(converted: pl.Series, column: pl.Series, kind: ColumnType = "date"
 
 
 def _converted(column: pl.Series, kind: ColumnType) -> pl.Series:
+    if kind in ("number", "integer") and column.dtype == DTYPES[kind]:
+        return column
     if kind == "category":
         if column.dtype.is_float():
             distinct = column.unique().drop_nulls()

@@ -74,6 +74,13 @@ def test_json(form):
     assert read("\n".join(json.dumps(value, default=str) for value in values).encode()).frame.rows() == EXPECTED
 
 
+def test_json_numbers_stay_exact():
+    rows = [{"n": 2**53 + 1, "id": 10**20, "x": 1, "far": 0.5}, {"n": None, "id": 1, "x": 0.5, "far": 10**400}]
+    frame = read(json.dumps(rows).encode()).frame
+    assert frame.drop("far").rows() == [(2**53 + 1, str(10**20), 1.0), (None, "1", 0.5)]
+    assert frame["far"].to_list() == [0.5, float("inf")]
+
+
 def test_parquet_keeps_its_types_and_its_text():
     order = pl.Enum(["low", "high"])
     frame = pl.DataFrame(

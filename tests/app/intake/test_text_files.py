@@ -28,6 +28,7 @@ FORMS = {
     "separator hint": "sep=;\n" + GERMAN,
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "UTF-16 with no mark": CLEAN.encode("utf-16-le"),
     "gzip": gzip.compress(CLEAN.encode()),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
@@ -85,7 +86,6 @@ def test_each_form_gives_the_clean_table(form):
         ("x,y\na,2\nb,3\nTotal,9\n", "footer_rows", 1, ["a", "b"]),
         ("x\nNew York\nLos Angeles\nSan Diego\n", "separator", ",", ["New York", "Los Angeles", "San Diego"]),
         ("x\n1,5\n1,25\n", "separator", ";", [1.5, 1.25]),
-        ("x,y\n1,2\n".encode("utf-16-le"), "encoding", "utf-16-le", [1]),
     ],
 )
 def test_an_ambiguous_file_is_refused_with_the_option_that_settles_it(content, option, value, expected):
@@ -131,6 +131,33 @@ def test_the_last_cell_of_a_long_column_counts(last, dtype, value):
 
 def test_an_accent_far_into_a_file_decides_the_encoding():
     assert read(("x,y\n" + "plain,1\n" * 300_000 + "café,2\n").encode("cp1252")).frame["x"][-1] == "café"
+
+
+@pytest.mark.parametrize("cell", ["½", "Ã", "\N{MULTIPLICATION SIGN}", "€5 é"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+def test_one_odd_character_is_enough(cell, encoding):
+    assert values(f"a,b\nx{cell},1\n".encode(encoding))["a"] == [f"x{cell}"]
+
+
+def test_a_file_that_changes_its_encoding_is_refused():
+    content = ("x,y\ncafé,1\n" + "plain,1\n" * 50_000).encode() + "café,2\n".encode("cp1252")
+    with pytest.raises(InputError, match="Not all of the file is text in the encoding 'utf-8'"):
+        read(content)
+
+
+def test_a_wide_file_with_quoted_names():
+    frame = pl.DataFrame({f"g{at}": [at + 0.25] * 8 for at in range(6000)})
+    assert read(frame.write_csv(quote_style="non_numeric")).frame.equals(frame)
+
+
+@pytest.mark.parametrize("last", ["7 8 9", "7  8 9", " 7 8 9", "7 8 9 ", "7\t8 9"])
+def test_spacing_that_changes_far_into_a_file(last):
+    assert read("x y z\n" + "1 2 3\n" * 300 + last).frame.row(-1) == (7, 8, 9)
+
+
+def test_two_spaces_are_no_empty_cell():
+    with pytest.raises(InputError, match="Line 302 has 2 cells"):
+        read("x y z\n" + "1 2 3\n" * 300 + "7  9\n")
 
 
 @pytest.mark.parametrize("at", [0, 400])

@@ -10,30 +10,15 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-import polars as pl
 import psutil
 
+from benchmarks.intake.tables import trial
 from tests.support.service import ADMIN_KEY, RunningService
 
 N_ROWS, REPEATS = 2_460_000, 3
 _POLARS = (
     "import sys, time, polars; t = time.perf_counter(); polars.read_csv(sys.argv[1]); print(time.perf_counter() - t)"
 )
-
-
-def write_table(path: Path) -> None:
-    random = np.random.default_rng(0)
-    columns = {
-        "id": np.arange(N_ROWS),
-        **{f"x{at}": random.normal(size=N_ROWS).round(6) for at in range(5)},
-        "count": random.poisson(4, N_ROWS),
-        "event": random.integers(0, 2, N_ROWS),
-        "arm": pl.Series(["control", "low", "high dose"]).gather(random.integers(0, 3, N_ROWS)),
-        "site": pl.Series([f"S{at}" for at in range(200)]).gather(random.integers(0, 200, N_ROWS)),
-        "day": pl.Series(random.integers(15_000, 20_000, N_ROWS)).cast(pl.Date),
-    }
-    pl.DataFrame(columns).write_csv(path)
 
 
 def _memory(processes: list[psutil.Process]) -> int:
@@ -71,7 +56,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, RunningService(Path(folder, "service"), workers=0) as service:
         path = Path(sys.argv[1] if sys.argv[1:] else f"{folder}/table.csv")
         if not sys.argv[1:]:
-            write_table(path)
+            trial(N_ROWS).write_csv(path)
         size, runs, peer = path.stat().st_size, [], []
         for _ in range(REPEATS):
             # A small file waits for a reader process to be ready, as one is in a service at rest.
