@@ -34,6 +34,10 @@ class TooManyError(RefusalError):
     status, code = 429, "too_many_requests"
 
 
+class InternalError(RefusalError):
+    status, code = 500, "internal_error"
+
+
 class UnavailableError(RefusalError):
     """The database or the storage is away. The same call may work later."""
 

@@ -1,35 +1,23 @@
 """`/v1/analyses`: follow-up jobs on finished fits."""
 
 from functools import partial
-from typing import Any
 
 from fastapi import APIRouter, Response
-from fastapi.responses import StreamingResponse
 from pydantic import Field
 
 from app.analysed import analysis_inputs, summary_of_fit
 from app.api.context import Caller, Context
 from app.api.filters import Filter, LabelFilter, parsed_labels
-from app.api.jobs import (
-    IdempotencyKey,
-    JobAnswer,
-    JobRequest,
-    cancelled,
-    event_stream,
-    find_job,
-    job_fields,
-    submit_and_wait,
-    succeeded,
-)
+from app.api.jobs import IdempotencyKey, JobAnswer, JobRequest, or_still_running, submit_and_wait, succeeded
+from app.api.life_cycle import life_cycle_routes
 from app.api.schemas import Answer, Cursor, Limit, Title, Wait, next_cursor
 from app.inputs import schema_of
-from app.store.jobs import Job, NewJob
+from app.store.jobs import NewJob
 from app.store.tables import Status
 from core import catalogue
 from core.errors import InputError
 
 router = APIRouter(tags=["analyses"])
-ROUTERS = [router]
 
 
 class AnalysisRequest(JobRequest):
@@ -51,13 +39,6 @@ class AnalysisList(Answer):
 
 class AnalysisKinds(Answer):
     kinds: list[str]
-
-
-_SUBMITTED: dict[int | str, dict[str, Any]] = {202: {"model": Analysis, "description": "Still queued or running"}}
-
-
-def analysis_answer(job: Job) -> Analysis:
-    return Analysis.model_validate(job_fields(job))
 
 
 def prepare_analysis(context: Context, sent: AnalysisRequest) -> NewJob:
@@ -88,14 +69,13 @@ def prepare_analysis(context: Context, sent: AnalysisRequest) -> NewJob:
     )
 
 
-@router.post("/analyses", status_code=201, responses=_SUBMITTED)
+@router.post("/analyses", status_code=201, responses=or_still_running(Analysis))
 async def create_analysis(
     context: Caller, sent: AnalysisRequest, response: Response, wait: Wait = 0, key: IdempotencyKey = None
 ) -> Analysis:
     """Queue an analysis. The answer is 201 if it ended within `wait`, and else 202."""
-    job = await submit_and_wait(context, partial(prepare_analysis, context, sent), sent, key, wait, response)
-    response.headers["Location"] = f"/v1/analyses/{job.id}"
-    return analysis_answer(job)
+    prepare = partial(prepare_analysis, context, sent)
+    return Analysis.of(await submit_and_wait(context, prepare, sent, key, wait, response))
 
 
 @router.get("/analyses")
@@ -112,33 +92,7 @@ def list_analyses(
     """Newest first."""
     filters = {"fit_id": fit_id, "dataset_id": dataset_id, "kind": kind, "status": status}
     found = context.service.jobs.page(context.project, "analysis", cursor, limit + 1, parsed_labels(label), **filters)
-    return AnalysisList(items=[analysis_answer(job) for job in found[:limit]], next=next_cursor(found, limit))
-
-
-@router.get("/analyses/{analysis_id}")
-async def get_analysis(context: Caller, analysis_id: str, wait: Wait = 0) -> Analysis:
-    return analysis_answer(await context.watcher.wait(await find_job(context, "analysis", analysis_id), wait))
-
-
-@router.delete("/analyses/{analysis_id}", status_code=204)
-def delete_analysis(context: Caller, analysis_id: str) -> None:
-    context.service.jobs.delete(context.service.jobs.get(context.project, "analysis", analysis_id))
-
-
-@router.post("/analyses/{analysis_id}/cancel")
-def cancel_analysis(context: Caller, analysis_id: str) -> Analysis:
-    """An analysis that has already ended stays as it is."""
-    return analysis_answer(cancelled(context, context.service.jobs.get(context.project, "analysis", analysis_id)))
-
-
-@router.get(
-    "/analyses/{analysis_id}/events",
-    response_class=StreamingResponse,
-    responses={200: {"content": {"text/event-stream": {}}}},
-)
-async def watch_analysis(context: Caller, analysis_id: str) -> StreamingResponse:
-    """Server-sent events: the analysis as JSON at each change, until it ends."""
-    return event_stream(context, await find_job(context, "analysis", analysis_id), analysis_answer)
+    return AnalysisList(items=[Analysis.of(job) for job in found[:limit]], next=next_cursor(found, limit))
 
 
 @router.get("/fits/{fit_id}/analysis_kinds")
@@ -146,3 +100,6 @@ def list_analysis_kinds(context: Caller, fit_id: str) -> AnalysisKinds:
     """The analyses that this fit can have."""
     fit = succeeded(context.service.jobs.get(context.project, "fit", fit_id))
     return AnalysisKinds(kinds=[] if fit.kind == "batch" else catalogue.analyses_for(summary_of_fit(fit)))
+
+
+ROUTERS = [router, life_cycle_routes("analysis", Analysis)]

@@ -7,8 +7,8 @@ from fastapi import APIRouter, Response
 from pydantic import Field, model_validator
 
 from app.api.context import Caller, Context
-from app.api.fits import SUBMITTED, Fit, FitInputs, FitOptions, as_sent, fit_answer
-from app.api.jobs import IdempotencyKey, submit_and_wait
+from app.api.fits import Fit, FitInputs, FitOptions, as_sent
+from app.api.jobs import IdempotencyKey, or_still_running, submit_and_wait
 from app.api.schemas import Title, Wait
 from app.store.jobs import NewJob
 from core import catalogue
@@ -78,11 +78,9 @@ def prepare_batch(context: Context, sent: BatchRequest) -> NewJob:
     return _each_model(inputs, models if isinstance(models, dict) else {str(at): m for at, m in enumerate(models)})
 
 
-@router.post("/batch", status_code=201, responses=SUBMITTED)
+@router.post("/batch", status_code=201, responses=or_still_running(Fit))
 async def create_batch(
     context: Caller, sent: BatchRequest, response: Response, wait: Wait = 0, key: IdempotencyKey = None
 ) -> Fit:
     """Queue many fits. Each is an ordinary fit that fails alone; the table `fits` lists them."""
-    job = await submit_and_wait(context, partial(prepare_batch, context, sent), sent, key, wait, response)
-    response.headers["Location"] = f"/v1/fits/{job.id}"
-    return fit_answer(job)
+    return Fit.of(await submit_and_wait(context, partial(prepare_batch, context, sent), sent, key, wait, response))

@@ -8,8 +8,8 @@ from fastapi import APIRouter, Response
 
 from app.api.context import Caller, Context
 from app.api.datasets import store_table
-from app.api.fits import SUBMITTED, Fit, FitRequest, fit_answer, prepare_fit
-from app.api.jobs import submit_and_wait
+from app.api.fits import Fit, FitRequest, prepare_fit
+from app.api.jobs import or_still_running, submit_and_wait
 from app.api.schemas import Answer, Wait
 from app.errors import NotFoundError
 from app.intake.options import ReadOptions
@@ -72,10 +72,10 @@ def _prepare(context: Context, example: Example) -> NewJob:
     return prepare_fit(context, FitRequest.model_validate(request))
 
 
-@router.post("/{example_id}/run", status_code=201, responses=SUBMITTED)
+@router.post("/{example_id}/run", status_code=201, responses=or_still_running(Fit))
 async def run_example(context: Caller, example_id: str, response: Response, wait: Wait = 0) -> Fit:
     """Load the example's data, and fit its model."""
     if example_id not in all_examples():
         raise NotFoundError(f"There is no example '{example_id}'. {suggestion(example_id, all_examples())}")
     prepare = partial(_prepare, context, all_examples()[example_id])
-    return fit_answer(await submit_and_wait(context, prepare, None, None, wait, response))
+    return Fit.of(await submit_and_wait(context, prepare, None, None, wait, response))

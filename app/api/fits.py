@@ -1,4 +1,4 @@
-"""`/v1/fits`: submission and life cycle."""
+"""`/v1/fits`: submitting and listing fits."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -7,24 +7,15 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from fastapi import APIRouter, Response
-from fastapi.responses import StreamingResponse
 from pydantic import AwareDatetime, Field
 
 from app.api.context import Caller, Context
 from app.api.filters import Filter, LabelFilter, parsed_labels
-from app.api.jobs import (
-    IdempotencyKey,
-    JobAnswer,
-    JobRequest,
-    cancelled,
-    event_stream,
-    find_job,
-    job_fields,
-    submit_and_wait,
-)
+from app.api.jobs import IdempotencyKey, JobAnswer, JobRequest, or_still_running, submit_and_wait
+from app.api.life_cycle import life_cycle_routes
 from app.api.schemas import Answer, Cursor, Limit, Title, Wait, next_cursor
 from app.inputs import schema_of, used_inputs
-from app.store.jobs import Job, NewJob
+from app.store.jobs import NewJob
 from app.store.tables import Status, now
 from core import catalogue
 from core.data import Schema
@@ -33,7 +24,6 @@ from core.models.kind import ModelSpec
 from core.spec import FormulaText, union_of
 
 router = APIRouter(prefix="/fits", tags=["fits"])
-ROUTERS = [router]
 _LATEST_EXPIRY = datetime(9999, 1, 1, tzinfo=UTC)
 
 
@@ -81,13 +71,6 @@ class Fit(JobAnswer):
 class FitList(Answer):
     items: list[Fit]
     next: str | None
-
-
-SUBMITTED: dict[int | str, dict[str, Any]] = {202: {"model": Fit, "description": "Still queued or running"}}
-
-
-def fit_answer(job: Job) -> Fit:
-    return Fit.model_validate({**job_fields(job), "batch_id": job.parent_id})
 
 
 class FitInputs:
@@ -143,14 +126,12 @@ def prepare_fit(context: Context, sent: FitRequest) -> NewJob:
     return inputs.job(as_sent(sent.model), inputs.to_load(inputs.check(sent.model)))
 
 
-@router.post("", status_code=201, responses=SUBMITTED)
+@router.post("", status_code=201, responses=or_still_running(Fit))
 async def create_fit(
     context: Caller, sent: FitRequest, response: Response, wait: Wait = 0, key: IdempotencyKey = None
 ) -> Fit:
     """Queue a fit. The answer is 201 if it ended within `wait`, and else 202."""
-    job = await submit_and_wait(context, partial(prepare_fit, context, sent), sent, key, wait, response)
-    response.headers["Location"] = f"/v1/fits/{job.id}"
-    return fit_answer(job)
+    return Fit.of(await submit_and_wait(context, partial(prepare_fit, context, sent), sent, key, wait, response))
 
 
 @router.get("")
@@ -167,28 +148,7 @@ def list_fits(
     """Newest first."""
     filters = {"dataset_id": dataset_id, "kind": kind, "status": status, "parent_id": batch_id}
     found = context.service.jobs.page(context.project, "fit", cursor, limit + 1, parsed_labels(label), **filters)
-    return FitList(items=[fit_answer(job) for job in found[:limit]], next=next_cursor(found, limit))
+    return FitList(items=[Fit.of(job) for job in found[:limit]], next=next_cursor(found, limit))
 
 
-@router.get("/{fit_id}")
-async def get_fit(context: Caller, fit_id: str, wait: Wait = 0) -> Fit:
-    return fit_answer(await context.watcher.wait(await find_job(context, "fit", fit_id), wait))
-
-
-@router.delete("/{fit_id}", status_code=204)
-def delete_fit(context: Caller, fit_id: str) -> None:
-    context.service.jobs.delete(context.service.jobs.get(context.project, "fit", fit_id))
-
-
-@router.post("/{fit_id}/cancel")
-def cancel_fit(context: Caller, fit_id: str) -> Fit:
-    """A fit that has already ended stays as it is."""
-    return fit_answer(cancelled(context, context.service.jobs.get(context.project, "fit", fit_id)))
-
-
-@router.get(
-    "/{fit_id}/events", response_class=StreamingResponse, responses={200: {"content": {"text/event-stream": {}}}}
-)
-async def watch_fit(context: Caller, fit_id: str) -> StreamingResponse:
-    """Server-sent events: the fit as JSON at each change, until it ends."""
-    return event_stream(context, await find_job(context, "fit", fit_id), fit_answer)
+ROUTERS = [router, life_cycle_routes("fit", Fit)]

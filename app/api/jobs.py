@@ -1,20 +1,19 @@
-"""What fits and analyses share: the life cycle, its events, and submission."""
+"""What fits and analyses share: their requests, their answers and submission."""
 
 import hashlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
 from http import HTTPStatus
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from fastapi import Header, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import StreamingResponse
 from pydantic import Field
 
 from app.api.context import Context
 from app.api.schemas import PLAIN_TEXT, Answer, ResultWarning, Title
-from app.errors import ConflictError, NotFoundError
+from app.errors import ConflictError
 from app.store.jobs import Job, NewJob
 from app.store.tables import ENDED, Status
 from core.result import LikelihoodType
@@ -25,7 +24,7 @@ IdempotencyKey = Annotated[
     Header(alias="Idempotency-Key", max_length=200, pattern=PLAIN_TEXT, description="A repeat answers the first job."),
 ]
 LabelKey = Annotated[str, Field(pattern=r"^[\w.\-/ ]{1,64}$")]
-_EVENT_PAUSE, _KEEP_ALIVE_PAUSES = 0.2, 50
+COLLECTIONS = {"fit": "fits", "analysis": "analyses"}
 
 
 class JobRequest(Spec):
@@ -82,14 +81,23 @@ class JobAnswer(Answer):
     timings: Timings
     provenance: Provenance
 
+    @classmethod
+    def of(cls, job: Job) -> Self:
+        queued = job.started_at and (job.started_at - job.created_at).total_seconds()
+        ran = job.started_at and job.finished_at and (job.finished_at - job.started_at).total_seconds()
+        # To a client, a job that waits to combine its children's results is still running.
+        status = "running" if job.status == "queued" and job.n_children is not None else job.status
+        derived = {
+            "status": status,
+            "batch_id": job.parent_id,
+            "timings": {"queued_seconds": queued, "run_seconds": ran},
+        }
+        return cls.model_validate({**job.request, **job._asdict(), **derived})
 
-def job_fields(job: Job) -> dict[str, Any]:
-    """The row and its request, flattened for a `JobAnswer`."""
-    queued = job.started_at and (job.started_at - job.created_at).total_seconds()
-    ran = job.started_at and job.finished_at and (job.finished_at - job.started_at).total_seconds()
-    # To a client, a job that waits to combine its children's results is still running.
-    status = "running" if job.status == "queued" and job.n_children is not None else job.status
-    return {**job.request, **job._asdict(), "status": status, "timings": {"queued_seconds": queued, "run_seconds": ran}}
+
+def or_still_running(answer: type[JobAnswer]) -> dict[int | str, dict[str, Any]]:
+    """For OpenAPI, a submission's other answer."""
+    return {202: {"model": answer, "description": "Still queued or running"}}
 
 
 async def submit_and_wait(
@@ -104,39 +112,11 @@ async def submit_and_wait(
 
     job = await context.watcher.wait(await run_in_threadpool(submit), wait)
     response.status_code = HTTPStatus.CREATED if job.status in ENDED else HTTPStatus.ACCEPTED
+    response.headers["Location"] = f"/v1/{COLLECTIONS[job.type]}/{job.id}"
     return job
-
-
-async def find_job(context: Context, job_type: str, job_id: str) -> Job:
-    return await run_in_threadpool(context.service.jobs.get, context.project, job_type, job_id)
 
 
 def succeeded(job: Job) -> Job:
     if job.status != "succeeded":
         raise ConflictError(f"This {job.type} has no result: its status is '{job.status}'.", code="no_result")
     return job
-
-
-def cancelled(context: Context, job: Job) -> Job:
-    """A job that has already ended stays as it is."""
-    context.service.jobs.cancel(job)
-    return context.service.jobs.get(context.project, job.type, job.id)
-
-
-def event_stream(context: Context, job: Job, answer: Callable[[Job], Answer]) -> StreamingResponse:
-    async def events(job: Job) -> AsyncIterator[str]:
-        shown, pauses = None, 0
-        while True:
-            if (state := (job.status, job.progress, job.stage)) != shown:
-                shown, pauses = state, 0
-                yield f"data: {answer(job).model_dump_json(by_alias=True)}\n\n"
-            elif (pauses := pauses + 1) % _KEEP_ALIVE_PAUSES == 0:
-                yield ": waiting\n\n"
-            if job.status in ENDED:
-                return
-            try:
-                job = await context.watcher.wait(job, _EVENT_PAUSE)
-            except NotFoundError:
-                return
-
-    return StreamingResponse(events(job), media_type="text/event-stream", headers={"Cache-Control": "no-store"})

@@ -3,15 +3,16 @@
 from functools import partial
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Depends, Path, Query, Response
+from fastapi import APIRouter, Depends, Query, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, PlainTextResponse
 
 from app.api.context import Caller, Context
-from app.api.jobs import find_job, succeeded
+from app.api.jobs import COLLECTIONS, succeeded
+from app.api.life_cycle import job_in_path, path_of
 from app.api.schemas import Answer
 from app.api.tabular import TABLE_RESPONSES, TableView, View, table_response
-from app.errors import NotFoundError, UnavailableError
+from app.errors import InternalError, NotFoundError, UnavailableError
 from app.report.names import REPORT, REPORT_POLICY, PlotFormat, picture_name
 from app.store.artifacts import table_name
 from app.store.jobs import Job, NewJob
@@ -20,6 +21,7 @@ from core.errors import InputError, suggestion
 
 _DEFERRED_WAIT_SECONDS = 120
 _PLOT_TYPES: dict[PlotFormat, str] = {"vega": "application/json", "svg": "image/svg+xml", "png": "image/png"}
+_OUR_FAULTS = {"internal_error": InternalError, "interrupted": UnavailableError}
 _INERT = {"Content-Security-Policy": REPORT_POLICY, "X-Content-Type-Options": "nosniff"}
 
 
@@ -46,14 +48,15 @@ async def build_deferred(context: Context, job: Job, artifact: str) -> None:
     child = await context.watcher.wait(child, _DEFERRED_WAIT_SECONDS)
     if child.status == "failed":
         await run_in_threadpool(jobs.delete, child)
-        raise InputError(child.error["message"], code=child.error["code"])
+        code, message = child.error["code"], child.error["message"]
+        raise _OUR_FAULTS[code](message, code=code) if code in _OUR_FAULTS else InputError(message, code=code)
     if child.status != "succeeded":
         raise UnavailableError("A worker has yet to build this. Ask again shortly.", code="not_ready")
 
 
 def require_listed(job: Job, group: str, name: str) -> None:
     """`group` is "tables" or "plots"."""
-    if name not in succeeded(job).result[group]:
+    if name not in job.result[group]:
         raise NotFoundError(f"'{name}' is not among this {job.type}'s {group}. {suggestion(name, job.result[group])}")
 
 
@@ -73,7 +76,7 @@ async def table_of(context: Context, job: Job, name: str, view: TableView) -> Re
 
 
 def summary_of(context: Context, job: Job) -> str:
-    stored = {name: context.service.artifacts.scan_table(job.id, name) for name in succeeded(job).result["summarised"]}
+    stored = {name: context.service.artifacts.scan_table(job.id, name) for name in job.result["summarised"]}
     tables = {name: table.head(SUMMARISED_ROWS + 1).collect() for name, table in stored.items() if table is not None}
     return summary_text(job.request, job.result, tables, job.diagnostics or [])
 
@@ -88,12 +91,14 @@ async def artifact_of(context: Context, job: Job, artifact: str, media_type: str
     return Response(content, media_type=media_type, headers=_INERT)
 
 
-def result_routes(job_type: str, collection: str) -> APIRouter:
+def result_routes(job_type: str) -> APIRouter:
     """The same routes for each type of job that has a result."""
-    router = APIRouter(prefix=f"/{collection}/{{{job_type}_id}}", tags=["results"])
+    router = APIRouter(prefix=path_of(job_type), tags=["results"])
 
-    async def find(context: Caller, job_id: Annotated[str, Path(alias=f"{job_type}_id")]) -> Job:
-        return succeeded(await find_job(context, job_type, job_id))
+    in_path = job_in_path(job_type)
+
+    async def find(job: Annotated[Job, in_path]) -> Job:
+        return succeeded(job)
 
     found = Depends(find)
 
@@ -131,4 +136,4 @@ def result_routes(job_type: str, collection: str) -> APIRouter:
     return router
 
 
-ROUTERS = [result_routes("fit", "fits"), result_routes("analysis", "analyses")]
+ROUTERS = [result_routes(job_type) for job_type in COLLECTIONS]
