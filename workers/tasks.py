@@ -8,6 +8,7 @@ import threading
 import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from queue import Empty, SimpleQueue
 
 import psutil
 
@@ -19,6 +20,7 @@ from app.settings import Settings
 from app.store.leases import Lease
 from core.warm_up import warm_fitting
 from workers.runner import run
+from workers.work import kept_for_siblings
 
 _POLL_SECONDS = 0.5
 _IDLE_BEFORE_WARMING_SECONDS = 3
@@ -32,6 +34,8 @@ class _Worker:
     def __init__(self, service: Service, supervisor: Connection) -> None:
         self._service, self._supervisor, self._process = service, supervisor, psutil.Process()
         self._one_job, self._is_closing = threading.Lock(), False
+        # Unlike an event, this may be used in a signal handler.
+        self._alarm: SimpleQueue[None] = SimpleQueue()
         self._warm_at: float | None = time.monotonic() + _IDLE_BEFORE_WARMING_SECONDS
         self._most_bytes = self._process.memory_info().rss + _MOST_RETAINED_BYTES
 
@@ -55,6 +59,7 @@ class _Worker:
 
     def _close(self, *_: object) -> None:
         self._is_closing = True
+        self._alarm.put(None)
 
     def _poll(self) -> None:
         """For jobs whose message was lost, or could not be sent."""
@@ -62,7 +67,8 @@ class _Worker:
             while not self._is_closing:
                 self._drain()
                 self._warm_if_unused()
-                time.sleep(_POLL_SECONDS)
+                with suppress(Empty):
+                    self._alarm.get(timeout=_POLL_SECONDS)
         except Exception:  # noqa: BLE001
             _log.exception("A pool process failed")
         self._close()
@@ -91,6 +97,7 @@ class _Worker:
                 # Libraries keep compiled code and freed memory. Past a point, a fresh process is better.
                 if (resident := self._process.memory_info().rss) > self._most_bytes:
                     self._close()
+            kept_for_siblings.clear()
 
     def _report(self, running: object) -> None:
         self._supervisor.send_bytes(json.dumps(running).encode())

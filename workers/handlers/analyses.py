@@ -1,6 +1,8 @@
 """Analyses: planned, run in chunks by child jobs, and combined once the last child has ended."""
 
-from collections.abc import Callable
+import math
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -11,7 +13,7 @@ from app.analysed import summary_of_fit
 from app.store.jobs import Job, NewJob
 from app.store.storage import parquet_bytes
 from core import catalogue
-from core.analyses.analysis import FinishedFit, joined
+from core.analyses.analysis import AnalysisSpec, FinishedFit, joined
 from core.data import Data
 from core.errors import FitError
 from core.numerics.threads import single_blas_thread
@@ -21,6 +23,7 @@ from workers.handlers.fits import find_job, finished, load_fitted, run_of
 from workers.work import FannedOut, Finished, Work
 
 _REPLICATES = "replicates"
+_LONGEST_TRIAL_SECONDS, _FAN_OUT_SECONDS = 0.5, 0.15
 
 
 def run_analysis(work: Work) -> Finished | FannedOut:
@@ -30,17 +33,40 @@ def run_analysis(work: Work) -> Finished | FannedOut:
         if work.children_have_ended:
             return finished(job, spec.combine(fits, _gathered(work), replace(run, progress=silent)))
         chunks = spec.plan(fits, run)
-        if len(chunks) > 1:
-            requests = [{"start": chunk.start, "stop": chunk.stop} for chunk in chunks]
-            return FannedOut([NewJob("chunk", job.kind, request, parent_id=job.id) for request in requests])
-        return finished(job, spec.combine(fits, joined([spec.run_chunk(fits, chunk, run) for chunk in chunks]), run))
+        if (parts := _run_if_quick(work, spec, fits, chunks)) is not None:
+            return finished(job, spec.combine(fits, joined(parts), run))
+    requests = [{"start": chunk.start, "stop": chunk.stop} for chunk in chunks]
+    return FannedOut([NewJob("chunk", job.kind, request, parent_id=job.id) for request in requests])
+
+
+def _run_if_quick(
+    work: Work, spec: AnalysisSpec, fits: Sequence[FinishedFit], chunks: Sequence[range]
+) -> list[pl.DataFrame] | None:
+    """The chunks' rows, unless the rest of them is worth child jobs, which would give the same rows."""
+    if len(chunks) < 2:
+        return [spec.run_chunk(fits, chunk, run_of(work.job, work)) for chunk in chunks]
+    fit_jobs = [find_job(work, fit.id) for fit in fits]
+    refit_seconds = sum((each.finished_at - each.started_at).total_seconds() for each in fit_jobs)
+    if len(chunks[0]) * refit_seconds > _LONGEST_TRIAL_SECONDS:
+        return None
+    run, parts = replace(run_of(work.job, work), progress=silent), []
+    began, quickest = time.monotonic(), math.inf
+    for done, chunk in enumerate(chunks, 1):
+        start = time.monotonic()
+        parts.append(spec.run_chunk(fits, chunk, run))
+        quickest = min(quickest, time.monotonic() - start)
+        # Children would begin again, so what has been done here counts for going on.
+        if quickest * (len(chunks) - done) > _FAN_OUT_SECONDS + 2 * (time.monotonic() - began):
+            return None
+    return parts
 
 
 def run_chunk(work: Work) -> Finished:
     analysis = find_job(work, work.job.parent_id)
     spec, chunk = catalogue.parse_analysis(analysis.request["analysis"]), work.job.request
+    fits = work.shared("fits", partial(_load_fits, work, analysis))
     with single_blas_thread():
-        rows = spec.run_chunk(_load_fits(work, analysis), range(chunk["start"], chunk["stop"]), run_of(analysis, work))
+        rows = spec.run_chunk(fits, range(chunk["start"], chunk["stop"]), run_of(analysis, work))
     return Finished({_REPLICATES: parquet_bytes(rows)})
 
 

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import vl_convert
 
-from app.report.names import REPORT
+from app.report.names import REPORT, picture_name
 from app.report.page import report_html
 from app.store.artifacts import plot_name, table_name
 from app.store.jobs import Job
@@ -55,7 +55,8 @@ class _Builder:
         )
 
     def _svg(self, name: str) -> bytes:
-        return vl_convert.vegalite_to_svg(self._plot(name).decode(), allowed_base_urls=[]).encode()
+        stored = self._work.service.artifacts.read(self._job.id, picture_name(name, "svg"))
+        return stored or vl_convert.vegalite_to_svg(self._plot(name).decode(), allowed_base_urls=[]).encode()
 
     def _png(self, name: str) -> bytes:
         """At the finest scale that stays under a megabyte."""

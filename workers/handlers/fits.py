@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import asdict
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 
 from app import inputs
@@ -23,7 +23,7 @@ _ALWAYS_SUMMARISED = ("coefficients", "smooths")
 
 def run_fit(work: Work) -> Finished:
     job = work.job
-    data = inputs.load(work.service.datasets, job.inputs)
+    data = work.shared(job.inputs, partial(inputs.load, work.service.datasets, job.inputs))
     return finished(job, catalogue.fit(job.request["model"], data, subset=job.request["subset"], run=run_of(job, work)))
 
 

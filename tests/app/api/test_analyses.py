@@ -42,10 +42,11 @@ def test_an_analysis_has_the_life_cycle_and_results_of_a_fit(api, births):
     assert api.get(url).status_code == 404
 
 
-def test_replicates_run_as_child_jobs_and_give_the_librarys_answer(api, births):
-    fit, asked = api.fit(births, "bwt ~ age + smoke"), {"kind": "bootstrap", "replicates": 80, "cluster": "lwt"}
+@pytest.mark.parametrize("count", [20, 800], ids=["few enough to run in place", "in child jobs"])
+def test_replicates_give_the_librarys_answer(api, births, count):
+    fit, asked = api.fit(births, "bwt ~ age + smoke"), {"kind": "bootstrap", "replicates": count, "cluster": "lwt"}
     job = analyse(api, [fit], asked, seed=5).json()
-    assert job["result"]["statistics"] == {"n_replicates": 80, "n_failed": 0}
+    assert job["result"]["statistics"] == {"n_replicates": count, "n_failed": 0}
     alone = catalogue.analyse(asked, catalogue.finished_fit(fit["model"], dataset("birthwt")), run=Run(5))
     assert (
         api.get(f"/v1/analyses/{job['id']}/tables/coefficients").json()["rows"]
