@@ -1,12 +1,13 @@
 """A result as plain text, laid out like R's summaries."""
 
-import json
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import polars as pl
+
+from app.text import printable, setting_text
 
 SUMMARISED_ROWS = 200
 _WIDTH = 100
@@ -23,7 +24,7 @@ def summary_text(
 ) -> str:
     asked = {**(request.get("model") or request["analysis"]), "subset": request.get("subset")}
     sections = [
-        "\n".join(f"{name.capitalize()}: {_setting(value)}" for name, value in asked.items() if value is not None)
+        "\n".join(f"{name.capitalize()}: {setting_text(value)}" for name, value in asked.items() if value is not None)
     ]
     sections += [_table(name, table) for name, table in tables.items() if len(table)]
     if any("p_value" in table for table in tables.values()):
@@ -39,23 +40,14 @@ def summary_text(
         for check in checks
         if check["status"] in ("warning", "problem")
     ]
-    sections.append("\n".join(textwrap.fill(_printable(remark), _WIDTH) for remark in remarks))
+    sections.append("\n".join(textwrap.fill(printable(remark), _WIDTH) for remark in remarks))
     return "\n\n".join(section for section in sections if section) + "\n"
-
-
-def _setting(value: object) -> str:
-    return _printable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
-
-
-def _printable(text: str) -> str:
-    """Users' text must not steer a terminal."""
-    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def cell_text(value: object, digits: int = 5) -> str:
     if isinstance(value, float):
         return f"{value:.{digits}g}" if abs(value) < 10**digits or abs(value) >= 1e12 else f"{value:.0f}"
-    return "NA" if value is None else _printable(str(value))
+    return "NA" if value is None else printable(str(value))
 
 
 def _table(name: str, table: pl.DataFrame) -> str:

@@ -11,6 +11,7 @@ from app.service import Service
 from app.settings import Settings, read_settings
 from app.store import backup
 from app.store.keys import PROJECT_NAME, Scope
+from app.text import printable
 
 
 @contextmanager
@@ -37,8 +38,7 @@ def create_key(project: str, scope: Scope, name: str | None) -> None:
 def list_keys(project: str | None) -> None:
     with opened_service() as service:
         for key in service.keys.page(project):
-            name = "".join(filter(str.isprintable, key.name or ""))
-            print(key.id, key.project, key.scope, f"{key.created_at:%Y-%m-%d}", name, sep="\t")
+            print(key.id, key.project, key.scope, f"{key.created_at:%Y-%m-%d}", printable(key.name or ""), sep="\t")
 
 
 def revoke_key(key_id: str) -> None:

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from app.cli.connection import connect
+from app.text import printable
 
 
 def read_model(path: Path) -> Any:
@@ -21,7 +22,7 @@ def read_model(path: Path) -> Any:
 
 
 def stop(message: str) -> NoReturn:
-    print("Error:", "".join(each if each.isprintable() else " " for each in message), file=sys.stderr)
+    print("Error:", printable(message), file=sys.stderr)
     raise typer.Exit(1)
 
 
@@ -32,7 +33,7 @@ def checked(answer: httpx.Response) -> httpx.Response:
     return answer
 
 
-def run_fit(file: Path, model: Any, subset: str | None, url: str | None) -> None:
+def run_fit(file: Path, model: Any, subset: str | None, options: str | None, url: str | None) -> None:
     console = Console(stderr=True)
     bar = Progress(console=console, transient=True, disable=not console.is_terminal)
     task = bar.add_task("starting", total=None)
@@ -40,7 +41,10 @@ def run_fit(file: Path, model: Any, subset: str | None, url: str | None) -> None
         with bar, connect(url) as client:
             bar.update(task, description="uploading")
             with file.open("rb") as content:
-                dataset = checked(client.post("/v1/datasets", files={"file": (file.name, content)})).json()
+                files, form = {"file": (file.name, content)}, {"options": options or "{}"}
+                dataset = checked(client.post("/v1/datasets", files=files, data=form)).json()
+            for note in dataset["notes"]:
+                console.out("Note:", printable(note), highlight=False)
             answer = client.post("/v1/fits", json={"dataset_id": dataset["id"], "model": model, "subset": subset})
             if answer.is_error:
                 client.delete(f"/v1/datasets/{dataset['id']}")

@@ -41,7 +41,10 @@ def fit(
     family: str | None = None,
     model: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="A model as JSON.")] = None,
     subset: Annotated[str | None, typer.Option(help="Like 'age >= 18'.")] = None,
-    url: Annotated[str | None, typer.Option(envvar="FITWRIGHT_URL", help="A service elsewhere.")] = None,
+    options: Annotated[str | None, typer.Option(help='How to read the file, like {"date_order": "dmy"}.')] = None,
+    url: Annotated[
+        str | None, typer.Option(envvar="FITWRIGHT_URL", help="A service elsewhere. Its key is FITWRIGHT_KEY.")
+    ] = None,
 ) -> None:
     """Upload a table, fit a model and print its summary. Starts a temporary service if none is running."""
     from app.cli.fit import read_model, run_fit
@@ -49,7 +52,7 @@ def fit(
     if (formula is None) == (model is None) or (model and family):
         raise typer.BadParameter("Give a formula, with --family if you like, or else --model.")
     regression = {"kind": "regression", "formula": formula, **({"family": family} if family else {})}
-    run_fit(file, read_model(model) if model else regression, subset, url)
+    run_fit(file, read_model(model) if model else regression, subset, options, url)
 
 
 @keys.command("create")

@@ -12,6 +12,7 @@ from app.report.names import REPORT_POLICY
 from app.store.datasets import Dataset
 from app.store.jobs import Job
 from app.summary import cell_text, column_text
+from app.text import setting_text
 
 _MOST_ROWS, _MOST_COLUMNS = 200, 30
 _SEVERITY = ("problem", "warning", "ok", "not_checked")
@@ -32,7 +33,7 @@ def report_html(
         job=job,
         policy=REPORT_POLICY,
         title=job.name or asked.get("formula") or job.kind.replace("_", " ").capitalize(),
-        asked={name: _setting(value) for name, value in asked.items() if value is not None},
+        asked={name: setting_text(value) for name, value in asked.items() if value is not None},
         request=json.dumps(job.request, indent=2, ensure_ascii=False),
         dataset=dataset,
         statistics={name: cell_text(value, 6) for name, value in job.result["statistics"].items() if value is not None},
@@ -44,10 +45,6 @@ def report_html(
         number=cell_text,
         heading=lambda name: name.replace("_", " ").capitalize(),
     )
-
-
-def _setting(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _shown(table: pl.LazyFrame) -> dict[str, Any]:

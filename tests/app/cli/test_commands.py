@@ -22,6 +22,16 @@ def test_fit_uses_the_running_service(service):
     assert (status, "Did you mean 'times'" in output) == (1, True)
 
 
+def test_fit_takes_a_projects_key_and_options_for_the_file(service, tmp_path):
+    (table := tmp_path / "table.csv").write_text("x;y\n1.234;1\n2.500;3\n3.125;2\n")
+    elsewhere = RunningService(tmp_path, admin_key="")
+    with service.client_of("terminal") as client:
+        elsewhere.environment["FITWRIGHT_KEY"] = client.headers["authorization"].split()[1]
+        output, status = run(elsewhere, "fit", table, "y ~ x", "--url", service.url, "--options", '{"decimal": ","}')
+        assert (status, "Note: Thousands separators were removed in: 'x'." in output) == (0, True)
+        assert client.get("/v1/datasets").json()["items"][0]["columns"][0]["maximum"] == 3125
+
+
 def test_fit_starts_a_temporary_service(tmp_path):
     output, status = run(RunningService(tmp_path), "fit", MOTORCYCLE, "accel ~ times")
     assert (status, "(Intercept)" in output) == (0, True)
