@@ -48,16 +48,19 @@ def shortened(text: str) -> str:
 
 def drawable(table: pl.DataFrame, required: list[str], **fields: str | Axis | None) -> pl.DataFrame:
     """The columns under their fields' names, less the rows that lack a value that is `required`."""
-    columns = []
-    for name, axis in fields.items():
-        if axis is not None:
-            column = table.get_column(Axis.of(axis).column).alias(name)
-            if column.dtype.is_numeric() or column.dtype == pl.Null:
-                column = column.cast(pl.Float64)
-                usable = column.is_finite() & (column > 0) if Axis.of(axis).log else column.is_finite()
-                column = pl.select(pl.when(usable).then(column).alias(name)).to_series()
-            columns.append(column)
-    return pl.DataFrame(columns).drop_nulls(required)
+    columns = [_usable(table, Axis.of(axis)).alias(name) for name, axis in fields.items() if axis is not None]
+    frame = pl.DataFrame(columns)
+    return frame.drop_nulls(required) if any(frame[name].has_nulls() for name in required) else frame
+
+
+def _usable(table: pl.DataFrame, axis: Axis) -> pl.Series:
+    """Null for a number that has no place on the axis."""
+    column = table.get_column(axis.column)
+    if not (column.dtype.is_numeric() or column.dtype == pl.Null):
+        return column
+    numbers = column.cast(pl.Float64).to_numpy()
+    has_place = np.isfinite(numbers) & (numbers > 0) if axis.log else np.isfinite(numbers)
+    return pl.Series(np.where(has_place, numbers, np.nan), nan_to_null=True)
 
 
 def as_labels(column: pl.Series) -> pl.Series:
@@ -65,6 +68,8 @@ def as_labels(column: pl.Series) -> pl.Series:
     if column.dtype.is_float():
         column = column.cast(pl.String).str.strip_suffix(".0")
     column = column.cast(pl.String).fill_null("(missing)")
+    if column.str.len_chars().to_numpy().max(initial=0) <= _LONGEST_LABEL:
+        return column
     long = column.filter(column.str.len_chars() > _LONGEST_LABEL).unique(maintain_order=True)
     return column.replace({text: f"{shortened(text)} ({at + 1})" for at, text in enumerate(long)})
 
@@ -90,7 +95,4 @@ def _compact(column: pl.Series) -> pl.Series:
     # Values far from zero that differ little need more digits than their size suggests.
     spread = np.ptp(known) if len(known) else 0
     extra = int(np.log10(max(np.abs(known).max() / spread, 1))) if spread else 0
-    digits = min(_DIGITS + extra, 17)
-    return pl.Series(
-        column.name, [None if each is None else float(f"{each:.{digits}g}") for each in column], pl.Float64
-    )
+    return column.cast(pl.Float64).round_sig_figs(_DIGITS + extra) if _DIGITS + extra < 15 else column

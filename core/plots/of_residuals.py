@@ -2,7 +2,7 @@
 
 import numpy as np
 import polars as pl
-from scipy import special, stats
+from scipy import special
 
 from core.arrays import Indices, Vector
 from core.numerics.roc import area_under_roc, roc_curve
@@ -28,7 +28,9 @@ def equal_bins(x: Vector, weights: Vector, count: int) -> Indices:
     order = np.argsort(x)
     cumulative = np.cumsum(weights[order])
     edges = x[order][np.searchsorted(cumulative, cumulative[-1] * np.arange(1, count) / count)]
-    return np.unique(np.searchsorted(edges, x), return_inverse=True)[1]
+    bins = np.searchsorted(edges, x)
+    numbers: Indices = np.cumsum(np.bincount(bins) > 0) - 1
+    return numbers[bins]
 
 
 def residual_plot(fitted: Vector, residuals: Vector, across: str, label: str) -> VegaLite:
@@ -42,7 +44,9 @@ def residual_plot(fitted: Vector, residuals: Vector, across: str, label: str) ->
 def _against_normal(residuals: Vector, level: float) -> pl.DataFrame:
     """Order statistics, with the pointwise band of those of a normal sample."""
     ranks, count = with_tails(len(residuals)) + 1, len(residuals)
-    lower, upper = (special.ndtri(stats.beta.ppf((1 + side * level) / 2, ranks, count + 1 - ranks)) for side in (-1, 1))
+    lower, upper = (
+        special.ndtri(special.betaincinv(ranks, count + 1 - ranks, (1 + side * level) / 2)) for side in (-1, 1)
+    )
     expected = special.ndtri((ranks - 0.375) / (count + 0.25))
     return pl.DataFrame({"x": expected, "y": np.sort(residuals)[ranks - 1], "lower": lower, "upper": upper})
 

@@ -20,14 +20,14 @@ def coefficient_plot(table: pl.DataFrame) -> VegaLite:
     effects = table.filter(pl.col("term") != _INTERCEPT)
     table = effects if effects["estimate"].is_not_null().any() else table
     has_ends = "lower" in table and "upper" in table
-    panels = []
-    for part in (table.partition_by(keys, maintain_order=True) if keys else [])[: MOST_PANELS + 1] or [table]:
+    panels, parts = [], table.partition_by(keys, maintain_order=True) if keys else [table]
+    for part in parts[:MOST_PANELS]:
         title = ", ".join(f"{name} {part[name][0]}" for name in keys) or "Coefficients"
         shown = part.filter(pl.col("estimate") != 0) if len(part) > MOST_LABELS else part
         ends = ("lower", "upper") if has_ends else None
         estimate = Axis("estimate", "Estimate and interval" if has_ends else "Estimate")
         panels.append(intervals(shown, Axis("term", "Term"), estimate, ends=ends, reference=0, title=title))
-    return stack(panels)
+    return stack(panels, of=len(parts))
 
 
 def caterpillar_plot(table: pl.DataFrame) -> VegaLite:

@@ -39,7 +39,14 @@ def test_any_number_of_rows_and_panels_stays_small_and_keeps_the_extremes():
     y[1234] = 99
     cloud = marks.points(pl.DataFrame({"x": x, "y": y}), "x", Axis("y", "Height"))
     assert max(row["y"] for row in cloud["layer"][0]["data"]["values"]) == 99
-    assert "Height" in texts(stack([cloud] * 12))
+    assert "Height" in texts(panels := stack([cloud] * 12))
+    thinned = panels["concat"][0]["layer"][0]["data"]["values"]
+    assert (len(thinned) < 1000, max(row["y"] for row in thinned)) == (True, 99)
+
+
+def test_a_plot_of_many_groups_says_how_many_it_leaves_out():
+    table = pl.DataFrame({"group": range(100), "term": "x", "estimate": 1.0})
+    assert table_plot("coefficients", table)["title"]["subtitle"] == ["The first 36 of 100 panels."]
 
 
 def test_thinning_keeps_a_jump_in_place():
