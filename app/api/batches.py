@@ -6,13 +6,14 @@ from typing import Annotated, Self
 from fastapi import APIRouter, Response
 from pydantic import Field, model_validator
 
+from app.api.bodies import too_many_fits
 from app.api.context import Caller, Context
 from app.api.fits import Fit, FitInputs, FitOptions, as_sent
 from app.api.jobs import IdempotencyKey, or_still_running, submit_and_wait
 from app.api.schemas import Title, Wait
 from app.store.jobs import NewJob
 from core import catalogue
-from core.errors import FitError, InputError, blaming
+from core.errors import FitError, blaming
 from core.models.kind import ModelSpec
 from core.spec import ColumnName
 
@@ -38,19 +39,12 @@ class BatchRequest(FitOptions):
         return self
 
 
-def _require_few(n_fits: int, most: int, field: str) -> None:
-    if n_fits > most:
-        raise InputError(
-            f"This asks for {n_fits:,} fits, and a batch may have {most:,}.", field=field, code="too_large"
-        )
-
-
 def _by_group(inputs: FitInputs, model: ModelSpec, by: str, most: int | None) -> NewJob:
     schema = inputs.check(model)
     with blaming("by"):
         column = schema.use(by)
-    if most is not None:
-        _require_few(column.n_levels or 0, most, "by")
+    if most is not None and (column.n_levels or 0) > most:
+        raise too_many_fits(most, "by")
     return inputs.job({"kind": "batch", "by": by, "model": as_sent(model), "models": None}, inputs.to_load(schema))
 
 
@@ -74,7 +68,8 @@ def prepare_batch(context: Context, sent: BatchRequest) -> NewJob:
         # A subset may leave fewer groups, which only the rows can show.
         return _by_group(inputs, sent.model, sent.by, None if sent.subset else most)
     models = sent.models or {}
-    _require_few(len(models), most, "models")
+    if len(models) > most:
+        raise too_many_fits(most, "models")
     return _each_model(inputs, models if isinstance(models, dict) else {str(at): m for at, m in enumerate(models)})
 
 

@@ -12,8 +12,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app import logs
 from app.api.metrics import Metrics
-from app.api.problems import problem
-from app.errors import StorageFullError
+from app.api.problems import refusal
+from app.errors import InternalError, StorageFullError
 from app.store.storage import is_disk_full
 
 REQUEST_ID = "X-Request-ID"
@@ -80,6 +80,5 @@ class Envelope:
 def _answer_to(error: Exception) -> Response:
     _log.error("The request failed", exc_info=error)
     if is_disk_full(error):
-        full = StorageFullError()
-        return problem(full.status, full.code, full.detail)
-    return problem(500, "internal_error", "The service failed unexpectedly. Its log has the details.")
+        return refusal(StorageFullError())
+    return refusal(InternalError("The service failed unexpectedly. Its log has the details."))

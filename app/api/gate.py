@@ -11,10 +11,11 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app.api.bodies import bounded
 from app.api.context import Access
-from app.api.problems import problem
+from app.api.problems import refusal
 from app.errors import RefusalError, TooManyError, UnauthorisedError
 from app.service import Service
 from app.store.keys import DEFAULT_PROJECT
+from core.errors import InputError
 
 _GUARDED = ("/v1/", "/metrics")
 _ROOT = Access("root", DEFAULT_PROJECT, "admin", is_root=True)
@@ -51,10 +52,8 @@ class Gate:
                 access = scope.setdefault("state", {})["access"] = await self._access(headers)
                 self._rate.take(access.project, time.monotonic())
                 receive = await bounded(scope["path"], headers, receive, self._service.settings)
-            except RefusalError as error:
-                return await problem(error.status, error.code, error.detail, headers=error.headers)(
-                    scope, receive, send
-                )
+            except (RefusalError, InputError) as error:
+                return await refusal(error)(scope, receive, send)
             except ClientDisconnect:
                 return None
         return await self._app(scope, receive, send)

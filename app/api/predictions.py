@@ -8,6 +8,7 @@ from typing import Self
 from fastapi import APIRouter, Response
 from pydantic import ConfigDict, model_validator
 
+from app.api.bodies import too_many_rows
 from app.api.context import Caller, Context
 from app.api.jobs import succeeded
 from app.api.schemas import Answer, Cell, ResultWarning
@@ -82,8 +83,7 @@ _cache = _FitCache()
 def _require_small(context: Context, sent: PredictionRequest, n_rows: int) -> None:
     limit, each = context.service.settings.max_prediction_rows, len(sent.probabilities or sent.times or [0])
     if n_rows > limit or n_rows * each > limit * _MOST_ANSWER_ROWS_PER_INPUT_ROW:
-        message = f"Up to {limit:,} rows are predicted at once, and this is more. Use the 'predict' analysis."
-        raise InputError(message, code="too_large")
+        raise too_many_rows(limit)
 
 
 def _new_rows(context: Context, sent: PredictionRequest) -> Data:

@@ -81,16 +81,17 @@ def _detail(error: Mapping[str, Any]) -> str:
     return str(error["msg"]).removeprefix("Value error, ")
 
 
+def refusal(error: RefusalError | FitError) -> Response:
+    if isinstance(error, RefusalError):
+        return problem(error.status, error.code, error.detail, headers=error.headers)
+    return problem(422, error.code, error.message, [_field_problem(f"/{error.field or ''}".rstrip("/"), error.message)])
+
+
 def install(app: FastAPI) -> None:
     @app.exception_handler(RefusalError)
-    async def refusal(_: Request, error: RefusalError) -> Response:
-        return problem(error.status, error.code, error.detail, headers=error.headers)
-
     @app.exception_handler(FitError)
-    async def unusable_input(_: Request, error: FitError) -> Response:
-        return problem(
-            422, error.code, error.message, [_field_problem(f"/{error.field or ''}".rstrip("/"), error.message)]
-        )
+    async def refused(_: Request, error: RefusalError | FitError) -> Response:
+        return refusal(error)
 
     @app.exception_handler(RequestValidationError)
     async def invalid_request(_: Request, error: RequestValidationError) -> Response:

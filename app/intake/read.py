@@ -81,6 +81,13 @@ def _columns(path: Path, catalog: Path | None, reading: Reading) -> list[pl.Seri
 
 
 def _unpacked(path: Path, limits: Limits) -> Path:
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - 4, 0))
+        stated = int.from_bytes(file.read(), "little")
+    # A whole file ends with its size, modulo 4 GiB. Deflate shrinks nothing more than 1,032 times.
+    if limits.max_bytes < stated <= 1032 * path.stat().st_size:
+        message = f"Unpacked, the file is larger than the limit of {limits.max_bytes:,} bytes, or else it is cut short."
+        raise InputError(message, code="too_large")
     copy = path.with_name("unpacked")
     with gzip.open(path) as source, copy.open("wb") as target:
         while block := source.read(2**20):

@@ -1,5 +1,6 @@
 """Each limit, on an API that runs under a memory cap and has no worker."""
 
+import gzip
 import json
 from datetime import UTC, datetime, timedelta
 
@@ -10,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.api.bodies import json_depth
+from app.api.bodies import json_shape
 from app.api.gate import RateLimit
 from app.errors import TooManyError
 from app.store.storage import parquet_bytes
@@ -93,6 +94,17 @@ def test_formulas_past_a_limit_are_refused_with_the_limit(api, formula, limit):
     assert (answer.status_code, limit in answer.json()["detail"]) == (422, True)
 
 
+def test_a_list_far_past_its_limit_is_refused_before_it_is_parsed(api):
+    answer = api.post("/v1/fits/batch", content=b'{"models": [' + b'{"{": 1},' * 200, headers=JSON)
+    assert (refusal(answer), answer.json()["errors"][0]["pointer"]) == ((422, "too_large"), "/models")
+
+
+@pytest.mark.parametrize("ending", [b"", gzip.compress(b"2\n")], ids=["stated", "understated"])
+def test_a_file_that_unpacks_past_the_limit_is_refused(api, ending):
+    content = gzip.compress(b"x\n" + b"1\n" * 200_000) + ending
+    assert refusal(api.post("/v1/datasets", files={"file": ("a", content)})) == (422, "too_large")
+
+
 def test_too_many_columns_are_refused(api):
     wide = parquet_bytes(numbers(2, [f"x{at}" for at in range(41)]))
     assert api.post("/v1/datasets", files={"file": ("wide", wide)}).status_code in (413, 422)
@@ -143,7 +155,7 @@ _TEXT = st.text('\\"[]{}a', max_size=5)
 
 @given(st.recursive(_TEXT, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(_TEXT, inner, max_size=3)))
 def test_depth_ignores_brackets_in_strings(value):
-    assert json_depth(json.dumps(value).encode()) == depth_of(value)
+    assert json_shape(json.dumps(value).encode())[0] == depth_of(value)
 
 
 def test_a_fit_is_gone_once_it_expires(limited, api):

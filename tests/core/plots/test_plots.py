@@ -39,7 +39,8 @@ def test_any_number_of_rows_and_panels_stays_small_and_keeps_the_extremes():
     y[1234] = 99
     cloud = marks.points(pl.DataFrame({"x": x, "y": y}), "x", Axis("y", "Height"))
     assert max(row["y"] for row in cloud["layer"][0]["data"]["values"]) == 99
-    assert "Height" in texts(panels := stack([cloud] * 12))
+    panels = stack([cloud] * 12)
+    assert "Height" in texts(panels)
     thinned = panels["concat"][0]["layer"][0]["data"]["values"]
     assert (len(thinned) < 1000, max(row["y"] for row in thinned)) == (True, 99)
 
