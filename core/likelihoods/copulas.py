@@ -13,7 +13,7 @@ from scipy import special
 from core.arrays import Vector
 from core.likelihoods.links import IDENTITY, LOG, Link
 from core.numerics.autodiff import Array, jnp
-from core.numerics.bivariate_normal import log_bivariate_normal, log_normal_cdf, normal_quantile, standardised_given
+from core.numerics.bivariate_normal import log_bivariate_normal, normal_quantile, standardised_given
 from core.numerics.special import (
     expm1_ratio,
     log1p_ratio,
@@ -23,6 +23,7 @@ from core.numerics.special import (
     softplus,
     softplus_both_ways,
 )
+from core.numerics.tails import log_normal_cdf
 
 _NEAREST_ZERO = -1e-80
 """Third derivatives of a logarithm still fit in a double here."""

@@ -1,15 +1,19 @@
-"""The base of distributions that SciPy lacks, with the methods of its frozen ones."""
+"""Distributions with the methods of SciPy's frozen ones: its own, and the base of those that it lacks."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import fields, replace
+from typing import Any, Self
 
 import numpy as np
 from scipy import stats
 
-from core.arrays import Vector
+from core.arrays import Indices, Vector
 from core.likelihoods.family import Distribution
 
-_BISECTIONS = 60
-_MOST_DOUBLINGS = 80
+_BISECTIONS, _MOST_STEPS = 60, 120
+_CLOSE = 1e-7
+"""Newton's last step then leaves the square of this."""
 
 
 class OwnDistribution(ABC):
@@ -51,40 +55,71 @@ class OwnDistribution(ABC):
     def rvs(self, size: int, random_state: np.random.Generator) -> Vector:
         return self.ppf(random_state.random(size))
 
-    def search(
-        self, probability: Vector | float, low: Vector | float, high: Vector | float, shift: Vector | float = 0.0
-    ) -> Vector:
-        """By bisection, the least x in (low, high] at which the CDF of x + shift reaches the probability."""
+    def search(self, probability: Vector | float, low: Vector, high: Vector) -> Vector:
+        """By bisection, the least x in (low, high] at which the CDF reaches the probability."""
         for _ in range(_BISECTIONS):
             middle = (low + high) / 2
-            reached = self.cdf(np.asarray(middle + shift)) >= probability
+            reached = self.cdf(middle) >= probability
             low, high = np.where(reached, low, middle), np.where(reached, middle, high)
-        return np.asarray(high)
+        return high
 
-    def upper_bound(self, probability: Vector | float, guess: Vector) -> Vector:
-        """`guess`, doubled until the CDF reaches the probability."""
-        for _ in range(_MOST_DOUBLINGS):
-            short = self.cdf(guess) < probability
-            guess = np.where(short, 2 * guess, guess)
-            if not short.any():
+    def solve(self, probability: Vector | float, guess: Vector, low: Vector | float, high: Vector | float) -> Vector:
+        """A continuous quantile, by Newton's method within a bracket. An open bracket must be of positive numbers."""
+        for _ in range(_MOST_STEPS):
+            excess = self.cdf(guess) - probability
+            low, high = np.where(excess < 0, guess, low), np.where(excess < 0, high, guess)
+            with np.errstate(all="ignore"):
+                step = excess / self.pdf(guess)
+            is_close = ~(np.abs(excess) > _CLOSE * np.minimum(probability, 1 - probability) + 1e-15)
+            is_inside = (low <= guess - step) & (guess - step <= np.minimum(high, 4 * np.abs(guess) + np.pi))
+            halved = np.where(np.isinf(high), 4 * guess, np.where(low == 0, high / 8, (low + high) / 2))
+            guess = np.where(is_inside, guess - step, np.where(is_close, guess + 0 * excess, halved))
+            if is_close.all():
                 break
         return guess
 
 
 class OwnCounts(OwnDistribution):
-    """On 0, 1, 2 and so on."""
+    """On the whole numbers. Subclasses are dataclasses whose arrays have the rows on their last axis."""
 
     def pmf(self, y: Vector) -> Vector:
         return self.pdf(y)
 
+    def take(self, rows: Indices) -> Self:
+        arrays = {each.name: getattr(self, each.name) for each in fields(self)}  # type: ignore[arg-type]
+        return replace(self, **{name: each[..., rows] for name, each in arrays.items() if np.ndim(each)})  # type: ignore[type-var]
+
     def ppf(self, probability: Vector | float) -> Vector:
-        high = self.upper_bound(probability, np.floor(self.mean()) + 1)
-        low = np.full(high.shape, -1.0)
-        while (high - low > 1).any() and (high < 2**52).all():
-            middle = np.ceil((low + high) / 2)
-            reached = self.cdf(middle) >= probability
-            low, high = np.where(reached, low, middle), np.where(reached, middle, high)
-        return np.where(np.isfinite(self.cdf(high)), high, np.nan)
+        """Strides away from the mean that double, then bisection. Only the rows that are still open are evaluated."""
+        probability, trial = np.broadcast_arrays(probability, np.floor(self.mean()))
+        low, high, rows = np.full(len(trial), -np.inf), np.full(len(trial), np.inf), np.arange(len(trial))
+        for doublings in range(_MOST_STEPS):
+            excess = self.take(rows).cdf(trial) - probability[rows]
+            low[rows], high[rows] = (
+                np.where(excess < 0, trial, low[rows]),
+                np.where(excess < 0, high[rows], trial + 0 * excess),
+            )
+            if not len(rows := rows[high[rows] - low[rows] > np.maximum(1, 1e-15 * np.abs(trial))]):
+                break
+            below, above, stride = low[rows], high[rows], 2.0**doublings
+            trial = np.select(
+                [np.isinf(above), np.isinf(below)], [below + stride, above - stride], np.ceil((below + above) / 2)
+            )
+        return high
+
+
+class FromScipy:
+    """A distribution of `scipy.stats` with its parameters. Freezing it would take a millisecond."""
+
+    def __init__(self, dist: Any, *shapes: Vector | int, **placement: Vector) -> None:
+        self.dist, self._shapes, self._placement = dist, shapes, placement
+
+    def __getattr__(self, method: str) -> Callable[..., Vector]:
+        bound = getattr(self.dist, method)
+        return lambda *at: bound(*at, *self._shapes, **self._placement)
+
+    def rvs(self, size: int, random_state: np.random.Generator) -> Vector:
+        return np.asarray(self.dist.rvs(*self._shapes, **self._placement, size=size, random_state=random_state))
 
 
 def is_scipy_continuous(distribution: Distribution) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 
 from core.numerics.autodiff import Array
 from core.numerics.special import HALF_LOG_TWO_PI, expit, log_one_minus_exp, namespace, softplus, special
+from core.numerics.tails import log_normal_cdf, normal_log_tails
 
 
 class Link(ABC):
@@ -106,7 +107,7 @@ class _Logit(_Symmetric):
         return -softplus(-eta)
 
 
-class _Probit(_Symmetric):
+class _Probit(Link):
     name = "probit"
 
     def forward(self, value: Array) -> Array:
@@ -119,7 +120,11 @@ class _Probit(_Symmetric):
         return namespace(eta).exp(-eta * eta / 2 - HALF_LOG_TWO_PI)
 
     def log_inverse(self, eta: Array) -> Array:
-        return special(eta).log_ndtr(eta)
+        return log_normal_cdf(eta)
+
+    def log_complement(self, eta: Array) -> Array:
+        # The compiler then sees that both tails are one computation.
+        return log_normal_cdf(-eta) if namespace(eta) is np else normal_log_tails(eta)[1]
 
 
 class _Cauchit(_Symmetric):

@@ -14,7 +14,7 @@ from core.arrays import Matrix, Vector
 from core.numerics.compiled import CACHE
 from core.numerics.threads import CHUNK_ROWS, CORES, chunks, in_parallel
 
-__all__ = ["Array", "RowFunction", "jax", "jnp"]
+__all__ = ["Array", "RowFunction", "jax", "jnp", "with_derivatives"]
 
 for _setting, _value in {
     "jax_enable_x64": True,
@@ -29,6 +29,22 @@ Array: TypeAlias = Any
 """A JAX array, or a NumPy one in code that takes either."""
 _Rows: TypeAlias = Mapping[str, Vector]
 _SMALL_CHUNK_ROWS = 1024
+_ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+"""Chunks are already shared among the cores."""
+
+
+def with_derivatives(function: Callable[[Array], Array], *derivatives: Callable[[Array], Array]) -> Any:
+    """A function of one array with its successive derivatives written out, which keeps JAX's programs short."""
+    if not derivatives:
+        return jax.jit(function)
+    slope, whole = with_derivatives(*derivatives), jax.custom_jvp(jax.jit(function))
+    whole.defjvps(lambda tangent, _, x: tangent * slope(x))
+    return whole
+
+
+def _pairs(count: int) -> list[tuple[int, int]]:
+    """The distinct entries of a symmetric matrix."""
+    return [(first, second) for second in range(count) for first in range(second + 1)]
 
 
 class RowFunction:
@@ -38,56 +54,60 @@ class RowFunction:
     """
 
     def __init__(self, function: Callable[..., Array]) -> None:
-        def values(predictors: Array, data: _Rows) -> tuple[Array]:
-            return (function(data, *predictors),)
+        def values(predictors: Array, data: _Rows) -> list[Array]:
+            return [function(data, *predictors)]
 
-        def slopes(predictors: tuple[Array, ...], data: _Rows) -> tuple[Array, Array]:
+        @jax.jit
+        def slopes(predictors: list[Array], data: _Rows) -> list[Array]:
             value, pull_back = jax.vjp(lambda at: function(data, *at), predictors)
-            return value, pull_back(jnp.ones_like(value))[0]
+            return [value, *pull_back(jnp.ones_like(value))[0]]
 
-        def bends(predictors: tuple[Array, ...], data: _Rows) -> tuple[Array, Array, Array]:
-            (value, first), push = jax.linearize(lambda at: slopes(at, data), predictors)
-            units = [tuple(jnp.full_like(value, entry) for entry in unit) for unit in np.eye(len(predictors))]
-            return value, first, [push(unit)[1] for unit in units]
+        def bends(predictors: list[Array], data: _Rows) -> list[Array]:
+            # One predictor moves at a time, so that JAX leaves out whatever does not depend on it.
+            second = []
+            for at, own in enumerate(predictors):
+                moved = lambda own, at=at: slopes([*predictors[:at], own, *predictors[at + 1 :]], data)  # noqa: E731
+                lower, changes = jax.jvp(moved, (own,), (jnp.ones_like(own),))
+                second += changes[1 : at + 2]
+            return [*lower, *second]
 
-        def first_order(predictors: Array, data: _Rows) -> tuple[Array, Array]:
-            value, first = slopes(tuple(predictors), data)
-            return value, jnp.stack(first)
+        def third_order(predictors: Array, data: _Rows, weights: Array) -> list[Array]:
+            pairs = _pairs(len(predictors))
+            pull_back = jax.vjp(lambda at: bends(at, data)[-len(pairs) :], list(predictors))[1]
+            return list(pull_back([weights[a, a] if a == b else weights[a, b] + weights[b, a] for a, b in pairs])[0])
 
-        def second_order(predictors: Array, data: _Rows) -> tuple[Array, Array, Array]:
-            value, first, second = bends(tuple(predictors), data)
-            return value, jnp.stack(first), jnp.array(second)
-
-        def third_order(predictors: Array, data: _Rows, weights: Array) -> tuple[Array]:
-            def contracted(at: tuple[Array, ...]) -> Array:
-                return jnp.sum(jnp.array(bends(at, data)[2]) * weights)
-
-            return (jnp.stack(jax.grad(contracted)(tuple(predictors))),)
-
-        self._orders = [jax.jit(order) for order in (values, first_order, second_order, third_order)]
+        orders = values, lambda at, data: slopes(list(at), data), lambda at, data: bends(list(at), data), third_order
+        self._orders = [jax.jit(order, compiler_options=_ONE_THREAD) for order in orders]
 
     def values(self, data: _Rows, predictors: Matrix) -> Vector:
         """Shape (n,), from predictors of shape (K, n)."""
-        return self._run(0, [()], data, predictors)[0]
+        values = np.empty(predictors.shape[1])
+        self._run(0, [values], data, predictors)
+        return values
 
     def slopes(self, data: _Rows, predictors: Matrix) -> list[Matrix]:
         """The values (n,) and first derivatives (K, n)."""
-        return self._run(1, [(), (len(predictors),)], data, predictors)
+        values, first = np.empty(predictors.shape[1]), np.empty(predictors.shape)
+        self._run(1, [values, *first], data, predictors)
+        return [values, first]
 
     def derivatives(self, data: _Rows, predictors: Matrix) -> list[Matrix]:
         """The values (n,), first derivatives (K, n) and second derivatives (K, K, n)."""
-        count = len(predictors)
-        return self._run(2, [(), (count,), (count, count)], data, predictors)
+        count, n_rows = predictors.shape
+        values, first, second = np.empty(n_rows), np.empty((count, n_rows)), np.empty((count, count, n_rows))
+        self._run(2, [values, *first, *(second[pair] for pair in _pairs(count))], data, predictors)
+        for row in range(1, count):
+            second[row, :row] = second[:row, row]
+        return [values, first, second]
 
     def third_derivatives(self, data: _Rows, predictors: Matrix, weights: Matrix) -> Matrix:
         """The sum over a and b of weights[a, b] * f_abk, of shape (K, n)."""
-        return self._run(3, [(len(predictors),)], data, predictors, weights)[0]
+        third = np.empty(predictors.shape)
+        self._run(3, list(third), data, predictors, weights)
+        return third
 
-    def _run(
-        self, order: int, shapes: list[tuple[int, ...]], data: _Rows, predictors: Matrix, *more: Matrix
-    ) -> list[Matrix]:
+    def _run(self, order: int, outputs: list[Vector], data: _Rows, predictors: Matrix, *more: Matrix) -> None:
         n_rows = predictors.shape[-1]
-        outputs = [np.empty((*shape, n_rows)) for shape in shapes]
 
         def run_chunk(rows: slice) -> None:
             length = rows.stop - rows.start
@@ -97,7 +117,7 @@ class RowFunction:
             chunk = {name: values[taken] for name, values in data.items()}
             results = self._orders[order](predictors[:, taken], chunk, *(array[..., taken] for array in more))
             for output, result in zip(outputs, results, strict=True):
-                output[..., rows] = np.asarray(result)[..., :length]
+                output[rows] = np.asarray(result)[:length]
 
         # A few rows left over are not worth a large chunk.
         left_over = n_rows % CHUNK_ROWS
@@ -105,4 +125,3 @@ class RowFunction:
         pieces = [*chunks(slice(0, cut)), *chunks(slice(cut, n_rows), _SMALL_CHUNK_ROWS)]
         shares = [pieces[share::CORES] for share in range(CORES)] if cut else [pieces]
         in_parallel(lambda share: list(map(run_chunk, share)), shares)
-        return outputs

@@ -6,6 +6,7 @@ from jax.scipy import special as jax_special
 from core.numerics.autodiff import Array, jax, jnp
 from core.numerics.quadrature import uniform_rule
 from core.numerics.special import HALF_LOG_TWO_PI, log_one_minus_exp
+from core.numerics.tails import log_normal_cdf
 
 
 @jax.custom_jvp
@@ -18,17 +19,6 @@ def normal_quantile(log_probability: Array) -> Array:
 def _normal_quantile_slope(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     z = normal_quantile(*primals)
     return z, jnp.exp(primals[0] + z**2 / 2 + HALF_LOG_TWO_PI) * tangents[0]
-
-
-@jax.custom_jvp
-def log_normal_cdf(z: Array) -> Array:
-    return jax_special.log_ndtr(z, series_order=8)
-
-
-@log_normal_cdf.defjvp
-def _log_normal_cdf_slope(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    value = log_normal_cdf(*primals)
-    return value, jnp.exp(-(primals[0] ** 2) / 2 - HALF_LOG_TWO_PI - value) * tangents[0]
 
 
 def standardised_given(a: Array, b: Array, eta: Array) -> Array:

@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.special
 from jax.scipy import special as jax_special
 
-from core.numerics.autodiff import Array, jax, jnp
+from core.numerics.autodiff import Array, jax, jnp, with_derivatives
 
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
 _STIRLING_FROM = 10
 _SERIES_WITHIN = 0.01
-_TERMS_AROUND_PEAK = 64
 
 
 def namespace(*arrays: Array) -> Any:
@@ -59,9 +59,18 @@ def expit(x: Array) -> Array:
 
 def log_one_minus_exp(x: Array) -> Array:
     """log(1 - exp(x)), for x below 0."""
+    return _log_one_minus_exp(x) if namespace(x) is np else _log_one_minus_exp_for_jax(x)
+
+
+def _log_one_minus_exp(x: Array) -> Array:
     xp = namespace(x)
     near = x > -math.log(2)
     return xp.where(near, xp.log(-xp.expm1(xp.where(near, x, -1))), xp.log1p(-xp.exp(xp.where(near, -1, x))))
+
+
+_minus_odds = jax.custom_jvp(lambda x: jnp.exp(x) / jnp.expm1(x))
+_minus_odds.defjvps(lambda tangent, value, _: tangent * (value * (1 - value)))
+_log_one_minus_exp_for_jax = with_derivatives(_log_one_minus_exp, _minus_odds)
 
 
 def x_log_x(x: Array) -> Array:
@@ -76,15 +85,14 @@ def stirling_remainder(x: Array) -> Array:
 
 
 def log_gamma(x: Array) -> Array:
-    """log Gamma(x) for x > 0, from logarithms and ratios, whose derivatives are far cheaper than polygamma."""
-    if namespace(x) is np:
-        return scipy.special.gammaln(x)
-    small = x < _STIRLING_FROM
-    shifted = jnp.where(small, x + _STIRLING_FROM, x)
-    base = jnp.where(small, x, 1)
-    rising = jnp.where(small, base * _rising_from_next(base), 1)
+    """log Gamma(x) for x > 0. Its derivatives are far cheaper than JAX's polygamma."""
+    return scipy.special.gammaln(x) if namespace(x) is np else _log_gamma_for_jax(x)
+
+
+def _log_gamma(x: Array) -> Array:
+    is_small, small, shifted = _shifted(x)
     stirling = (shifted - 0.5) * jnp.log(shifted) - shifted + HALF_LOG_TWO_PI + stirling_remainder(shifted)
-    return stirling - jnp.log(rising)
+    return stirling - jnp.log(jnp.where(is_small, small * _rising_from_next(small), 1))
 
 
 def gamma_saturated(shape: Array) -> Array:
@@ -92,26 +100,39 @@ def gamma_saturated(shape: Array) -> Array:
     return _gamma_saturated(shape) if namespace(shape) is np else _gamma_saturated_for_jax(shape)
 
 
+def _shifted(x: Array) -> tuple[Array, Array, Array]:
+    """Whether x is too small for Stirling's series, x where it is, and the argument that the series then gets."""
+    xp, is_small = namespace(x), x < _STIRLING_FROM
+    return is_small, xp.where(is_small, x, 1.0), xp.where(is_small, x + _STIRLING_FROM, x)
+
+
 def _gamma_saturated(shape: Array) -> Array:
-    xp, is_small = namespace(shape), shape < _STIRLING_FROM
-    shifted, small = xp.where(is_small, shape + _STIRLING_FROM, shape), xp.where(is_small, shape, 1.0)
+    xp, (is_small, small, shifted) = namespace(shape), _shifted(shape)
     rising = xp.where(is_small, small * _rising_from_next(small) / shifted**_STIRLING_FROM, 1)
     recurrence = xp.where(is_small, shape * xp.log(shape / shifted) + _STIRLING_FROM, 0)
     return xp.log(rising * xp.sqrt(shifted)) - HALF_LOG_TWO_PI - stirling_remainder(shifted) + recurrence
 
 
-def _log_minus_digamma(shape: Array) -> Array:
-    is_small = shape < _STIRLING_FROM
-    shifted, small = jnp.where(is_small, shape + _STIRLING_FROM, shape), jnp.where(is_small, shape, 1.0)
-    inverse, pair = 1 / shifted, small * (small + 9)
-    series = polynomial(inverse * inverse, [(2 * at + 1) * each for at, each in enumerate(_STIRLING)])
-    reciprocals = (2 * small + 9) * sum(1 / (pair + gap) for gap in (0, 8, 14, 18, 20))
-    return inverse * (0.5 + inverse * series) + jnp.where(is_small, jnp.log(shape / shifted) + reciprocals, 0)
+def _gamma_saturated_derivative(order: int, shape: Array) -> Array:
+    """The first is log(shape) - digamma(shape). The recurrence's ten reciprocals are taken in pairs from the ends."""
+    is_small, small, shifted = _shifted(shape)
+    inverse, pair, total = 1 / shifted, small * (small + 9), 2 * small + 9
+    reciprocals = [1 / (pair + gap) for gap in (0, 8, 14, 18, 20)]
+    first, second, third = (sum(each**power for each in reciprocals) for power in (1, 2, 3))
+    if order == 1:
+        recurrence = jnp.log(shape / shifted) + total * first
+    elif order == 2:
+        recurrence = 1 / small - inverse - total**2 * second + 2 * first
+    else:
+        recurrence = inverse**2 - 1 / small**2 + 2 * total * (total**2 * third - 3 * second)
+    series = polynomial(inverse**2, [math.perm(2 * at + order, order) * each for at, each in enumerate(_STIRLING)])
+    stirling = (math.factorial(order - 1) / 2 + inverse * series) * inverse**order * (-1) ** (order - 1)
+    return stirling + jnp.where(is_small, recurrence, 0)
 
 
-# Written out, the slope needs one logarithm, and its own derivatives none.
-_gamma_saturated_for_jax = jax.custom_jvp(_gamma_saturated)
-_gamma_saturated_for_jax.defjvps(lambda tangent, _, shape: tangent * _log_minus_digamma(shape))
+_log_minus_digamma = with_derivatives(*(partial(_gamma_saturated_derivative, order) for order in (1, 2, 3)))
+_gamma_saturated_for_jax = with_derivatives(_gamma_saturated, _log_minus_digamma)
+_log_gamma_for_jax = with_derivatives(_log_gamma, lambda x: jnp.log(x) - _log_minus_digamma(x))
 
 
 def _rising_from_next(x: Array) -> Array:
@@ -128,22 +149,31 @@ def polynomial(x: Array, coefficients: Sequence[Array]) -> Array:
     return total
 
 
-def log1p_ratio(x: Array) -> Array:
-    """log(1 + x) / x, with sound derivatives at and near 0."""
-    xp = namespace(x)
-    near = xp.abs(x) < _SERIES_WITHIN
-    far = xp.where(near, 1.0, x)
-    series = polynomial(xp.where(near, -x, 0.0), [1 / (power + 1) for power in range(9)])
-    return xp.where(near, series, xp.log1p(far) / far)
+def _over_x(derivatives: Sequence[Callable[[Array], Array]], series: Sequence[float]) -> Callable[[Array], Array]:
+    """f(x) / x for an f(0) of 0, with sound derivatives at and near 0. It takes f's, and the ratio's Taylor series."""
+
+    def derivative(order: int, x: Array) -> Array:
+        xp = namespace(x)
+        near = xp.abs(x) < _SERIES_WITHIN
+        far, ratio = xp.where(near, 1.0, x), 0.0
+        for at in range(order + 1):
+            ratio = (derivatives[at](far) - at * ratio) / far
+        coefficients = [math.perm(power, order) * each for power, each in enumerate(series)][order:]
+        return xp.where(near, polynomial(xp.where(near, x, 0.0), coefficients), ratio)
+
+    for_jax = with_derivatives(*(partial(derivative, order) for order in range(4)))
+    return lambda x: derivative(0, x) if namespace(x) is np else for_jax(x)
 
 
-def expm1_ratio(x: Array) -> Array:
-    """(exp(x) - 1) / x, with sound derivatives at and near 0."""
-    xp = namespace(x)
-    near = xp.abs(x) < _SERIES_WITHIN
-    far = xp.where(near, 1.0, x)
-    series = polynomial(xp.where(near, x, 0.0), [1 / math.factorial(power + 1) for power in range(8)])
-    return xp.where(near, series, xp.expm1(far) / far)
+log1p_ratio = _over_x(
+    [lambda x: namespace(x).log1p(x), lambda x: 1 / (1 + x), lambda x: -1 / (1 + x) ** 2, lambda x: 2 / (1 + x) ** 3],
+    [(-1) ** power / (power + 1) for power in range(9)],
+)
+"""log(1 + x) / x."""
+expm1_ratio = _over_x(
+    [lambda x: namespace(x).expm1(x), jnp.exp, jnp.exp, jnp.exp], [1 / math.factorial(power + 1) for power in range(8)]
+)
+"""(exp(x) - 1) / x."""
 
 
 def log_rising_excess(base: Array, steps: Array) -> Array:
@@ -159,18 +189,6 @@ def log_scaled_bessel_i0(x: Array) -> Array:
     series = polynomial(1 / large, (0, 1 / 8, 1 / 16, 25 / 384, 13 / 128, 1073 / 5120))
     asymptotic = series - xp.log(large) / 2 - HALF_LOG_TWO_PI
     return xp.where(is_large, asymptotic, xp.log(special(x).i0e(xp.where(is_large, 1.0, x))))
-
-
-def log_sum_around_peak(log_term: Callable[[Array], Array], peak: Array, spread: Array, first: int) -> Array:
-    """The log of a sum over the integers from `first`, whose terms form a bell with this peak and deviation.
-
-    `log_term` gets the integers on a new last axis. A wide bell is summed in strides, which loses nothing.
-    """
-    xp = namespace(peak, spread)
-    stride = xp.maximum(xp.floor(spread / 2), 1)
-    lowest = xp.maximum(xp.floor(peak) - stride * (_TERMS_AROUND_PEAK // 2 - 2), first)
-    terms = log_term(lowest[..., None] + stride[..., None] * np.arange(_TERMS_AROUND_PEAK))
-    return special(terms).logsumexp(terms, axis=-1) + xp.log(stride)
 
 
 def log_add(first: Array, second: Array) -> Array:

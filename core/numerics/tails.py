@@ -7,23 +7,48 @@ integrated by a Gauss rule, on a scale where the density is log-concave, and the
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import stdtr
+from scipy.special import log_ndtr, stdtr
 
 from core.arrays import Matrix, Vector
 from core.numerics import taylor
 from core.numerics.autodiff import Array, jax, jnp
 from core.numerics.quadrature import uniform_rule
-from core.numerics.special import HALF_LOG_TWO_PI, gamma_saturated, log_one_minus_exp, log_rising_excess, special
+from core.numerics.special import (
+    HALF_LOG_TWO_PI,
+    gamma_saturated,
+    log_one_minus_exp,
+    log_rising_excess,
+    namespace,
+    polynomial,
+)
 
 _NODES = 40
+_NORMAL_SERIES_FROM = 35.0
 _NEGLIGIBLE_FALL = 36.0
 _LONGEST = 22.0
 """Past this distance the log-density is a straight line, whose integral is known."""
 
 
+@jax.custom_jvp
 def normal_log_tails(z: Array) -> tuple[Array, Array]:
-    is_lower = z < 0
-    return _with_complement(special(z).log_ndtr(jnp.where(is_lower, z, -z)), is_lower)
+    """Both from one error function, or where that would underflow, from its asymptotic series."""
+    size = jnp.abs(z)
+    is_far, tail = size > _NORMAL_SERIES_FROM, jax.lax.erfc(size * 0.5**0.5) / 2
+    inverse = 1 / jnp.maximum(size, _NORMAL_SERIES_FROM)
+    series = inverse * polynomial(inverse**2, (1, -1, 3, -15, 105, -945, 10395))
+    outer = jnp.log(jnp.where(is_far, series, tail)) - jnp.where(is_far, z * z / 2 + HALF_LOG_TWO_PI, 0)
+    inner = jnp.log1p(-tail)
+    return jnp.where(z < 0, outer, inner), jnp.where(z < 0, inner, outer)
+
+
+@normal_log_tails.defjvp
+def _normal_log_tails_slopes(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (below, above), log_density = normal_log_tails(*primals), -(primals[0] ** 2) / 2 - HALF_LOG_TWO_PI
+    return (below, above), (jnp.exp(log_density - below) * tangents[0], -jnp.exp(log_density - above) * tangents[0])
+
+
+def log_normal_cdf(z: Array) -> Array:
+    return log_ndtr(z) if namespace(z) is np else normal_log_tails(z)[0]
 
 
 def gamma_log_tails(log_ratio: Array, shape: Array) -> tuple[Array, Array]:
@@ -69,7 +94,7 @@ def inverse_gaussian_log_tails(ratio: Array, shape: Array) -> tuple[Array, Array
     """For the mean 1 and the variance 1 / shape."""
     root = jnp.sqrt(shape / ratio)
     below, above = normal_log_tails(root * (ratio - 1))
-    reflected = 2 * shape + special(root).log_ndtr(-root * (ratio + 1))
+    reflected = 2 * shape + log_normal_cdf(-root * (ratio + 1))
     return jnp.logaddexp(below, reflected), above + log_one_minus_exp(reflected - above)
 
 

@@ -3,7 +3,9 @@
 A polynomial is an array of shape (10, n), whose rows multiply the monomials in `POWERS`.
 """
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from core.arrays import Matrix, Vector
 from core.numerics.autodiff import Array, jax, jnp
 
 POWERS = [(first, second) for first in range(4) for second in range(4 - first)]
+_FACTORIALS = np.array([[math.factorial(first) * math.factorial(second)] for first, second in POWERS])
 _PRODUCTS = [
     (left, right, POWERS.index((a + c, b + d)))
     for left, (a, b) in enumerate(POWERS)
@@ -64,11 +67,25 @@ def differentiable(expand: Callable[[Vector, Vector, Vector], Matrix], y: Array,
     centre = jax.lax.stop_gradient(jnp.broadcast_arrays(y, first, second))
 
     def on_host(*arrays: Array) -> Matrix:
+        # Padding and constant parameters give runs of equal rows, each of which is expanded once.
+        rows = np.array(arrays, float).reshape(3, -1)
+        is_new = np.append(True, (rows[:, 1:] != rows[:, :-1]).any(axis=0))
         with np.errstate(all="ignore"):
-            coefficients = expand(*(np.array(array, float).ravel() for array in arrays))
-        return coefficients.T.reshape(*arrays[0].shape, len(POWERS))
+            derivatives = expand(*np.ascontiguousarray(rows[:, is_new])) * _FACTORIALS
+        return np.reshape(derivatives.take(np.cumsum(is_new) - 1, axis=1), (len(POWERS), *arrays[0].shape))
 
-    shape = jax.ShapeDtypeStruct((*centre[0].shape, len(POWERS)), float)  # type: ignore[no-untyped-call]
-    coefficients = jax.pure_callback(on_host, shape, *centre, vmap_method="broadcast_all")
-    moves = first - centre[1], second - centre[2]
-    return sum(coefficients[..., at] * moves[0] ** a * moves[1] ** b for at, (a, b) in enumerate(POWERS))
+    shape = jax.ShapeDtypeStruct((len(POWERS), *centre[0].shape), float)  # type: ignore[no-untyped-call]
+    derivatives = list(jax.pure_callback(on_host, shape, *centre, vmap_method="sequential"))
+    return _looked_up((0, 0), derivatives, first, second)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _looked_up(orders: tuple[int, int], derivatives: list[Array], _first: Array, _second: Array) -> Array:
+    return derivatives[POWERS.index(orders)]
+
+
+@_looked_up.defjvp
+def _looked_up_slopes(orders: tuple[int, int], primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> Array:
+    a, b = orders
+    change = _looked_up((a + 1, b), *primals) * tangents[1] + _looked_up((a, b + 1), *primals) * tangents[2]
+    return _looked_up(orders, *primals), change

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special, stats
 
 from core.arrays import Matrix, Vector
-from core.likelihoods.distributions import OwnDistribution
+from core.likelihoods.distributions import FromScipy, OwnDistribution
 from core.likelihoods.families.continuous import robust_spread, student_log_density, without_outliers
 from core.likelihoods.family import POSITIVES, Distribution, Family, Parameter
 from core.likelihoods.links import IDENTITY, LOG
@@ -98,7 +98,7 @@ class BoxCoxNormal(Family):
         return log_slope - z * z / 2 - HALF_LOG_TWO_PI - normal_log_tails(jnp.minimum(bound, 15.0))[0]
 
     def distribution(self, mu: Vector, sigma: Vector, nu: Vector) -> Distribution:
-        return _BoxCoxDistribution(mu, sigma, nu, stats.norm())
+        return _BoxCoxDistribution(mu, sigma, nu, FromScipy(stats.norm))
 
     def start(self, y: Vector, weights: Vector) -> Sequence[Vector | float]:
         return y, float(np.log(y).std()) or 1.0, 0.1
@@ -122,7 +122,7 @@ class BoxCoxT(Family):
         return log_slope + student_log_density(z, jnp.exp(log_tau)) - log_kept
 
     def distribution(self, mu: Vector, sigma: Vector, nu: Vector, tau: Vector) -> Distribution:
-        return _BoxCoxDistribution(mu, sigma, nu, stats.t(tau))
+        return _BoxCoxDistribution(mu, sigma, nu, FromScipy(stats.t, tau))
 
     def start(self, y: Vector, weights: Vector) -> Sequence[Vector | float]:
         return np.exp(without_outliers(np.log(y))), robust_spread(np.log(y)), 0.1, 8.0

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import stats
 
 from core.arrays import Vector
-from core.likelihoods.distributions import OwnDistribution
+from core.likelihoods.distributions import FromScipy, OwnDistribution
 from core.likelihoods.families.exponential import towards_mean
 from core.likelihoods.family import FRACTIONS, POSITIVES, REALS, Distribution, Family, Parameter, Support
 from core.likelihoods.links import IDENTITY, LOG, LOGIT, REAL_LINKS
@@ -51,7 +51,7 @@ class LogNormal(Family):
         return normal_log_tails((jnp.log(y) - mu) * jnp.exp(-log_sigma))
 
     def distribution(self, mu: Vector, sigma: Vector) -> Distribution:
-        return stats.lognorm(sigma, scale=np.exp(mu))
+        return FromScipy(stats.lognorm, sigma, scale=np.exp(mu))
 
     def start(self, y: Vector, weights: Vector) -> Sequence[Vector | float]:
         return np.log(y), float(np.log(y).std()) or 1.0
@@ -77,7 +77,7 @@ class StudentT(Family):
         return student_log_tails((y - mu) * jnp.exp(-log_sigma), jnp.exp(log_nu))
 
     def distribution(self, mu: Vector, sigma: Vector, nu: Vector) -> Distribution:
-        return stats.t(nu, mu, sigma)
+        return FromScipy(stats.t, nu, mu, sigma)
 
     def start(self, y: Vector, weights: Vector) -> Sequence[Vector | float]:
         return without_outliers(y), robust_spread(y), 5.0
@@ -103,7 +103,7 @@ class Beta(Family):
 
     def distribution(self, mu: Vector, sigma: Vector) -> Distribution:
         precision = sigma**-2.0 - 1
-        return stats.beta(mu * precision, (1 - mu) * precision)
+        return FromScipy(stats.beta, mu * precision, (1 - mu) * precision)
 
     def start(self, y: Vector, weights: Vector) -> Sequence[Vector | float]:
         spread = y.std() / np.sqrt(y.mean() * (1 - y.mean()))
@@ -133,7 +133,7 @@ class _AroundDirection(OwnDistribution):
         return self.direction
 
     def ppf(self, probability: Vector | float) -> Vector:
-        return self.direction + self.search(probability, -np.pi, np.pi, shift=self.direction)
+        return self.solve(probability, self.direction, self.direction - np.pi, self.direction + np.pi)
 
     def rvs(self, size: int, random_state: np.random.Generator) -> Vector:
         return wrapped(self.direction + self.deviation.rvs(size, random_state))
@@ -153,7 +153,7 @@ class VonMises(Family):
         return kernel - log_scaled_bessel_i0(concentration) - 2 * HALF_LOG_TWO_PI
 
     def distribution(self, mu: Vector, sigma: Vector) -> Distribution:
-        return _AroundDirection(mu, stats.vonmises(sigma))
+        return _AroundDirection(mu, FromScipy(stats.vonmises, sigma))
 
     def start(self, y: Vector, weights: Vector) -> Sequence[Vector | float]:
         resultant = np.exp(1j * y) @ weights / weights.sum()

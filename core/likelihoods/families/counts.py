@@ -4,17 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special, stats
+from scipy import stats
 
 from core.arrays import Matrix, Vector
 from core.errors import InputError
+from core.likelihoods import bell_series
 from core.likelihoods.distributions import OwnCounts
 from core.likelihoods.families.exponential import log_choose, towards_mean
 from core.likelihoods.family import COUNTS, INTEGERS, PROPORTIONS, Distribution, Family, Parameter, Response
 from core.likelihoods.links import LOG, LOGIT, PROBABILITY_LINKS
-from core.numerics.autodiff import Array, jax, jnp
+from core.likelihoods.mixed_poisson import MixedPoisson
+from core.numerics import taylor
+from core.numerics.autodiff import Array, jnp
 from core.numerics.compiled import kernel
-from core.numerics.special import log1p_ratio, log_gamma, log_rising_excess, log_sum_around_peak, softplus_both_ways
+from core.numerics.special import log1p_ratio, log_gamma, log_rising_excess, softplus_both_ways
 
 NO_OVERDISPERSION = "the counts vary no more than under the family {}"
 _LEAST_SIGMA = 1e-9
@@ -46,35 +49,11 @@ class NegativeBinomial(Family):
         return -jnp.exp(log_mu) * log1p_ratio(jnp.exp(log_mu + log_sigma))
 
     def distribution(self, mu: Vector, sigma: Vector) -> Distribution:
-        return _NegativeBinomialCounts(mu, sigma)
+        return MixedPoisson(*np.broadcast_arrays(mu, sigma))
 
     def start(self, y: Vector, weights: Vector) -> Sequence[Vector | float]:
         mean = max(float(y.mean()), 1e-8)
         return towards_mean(y, weights), float(np.clip((y.var() - mean) / mean**2 / 2, min(0.1, 1 / mean), 2))
-
-
-@dataclass(frozen=True, eq=False)
-class _NegativeBinomialCounts(OwnCounts):
-    """SciPy's takes the probability 1 / (1 + sigma * mu), which rounds to 1 near the Poisson limit."""
-
-    mu: Vector
-    sigma: Vector
-
-    def logpdf(self, y: Vector) -> Vector:
-        size, count = 1 / self.sigma, np.maximum(y, 0)
-        powers = special.xlogy(count, self.mu) - (count + size) * np.log1p(self.mu * self.sigma)
-        return np.where(y < 0, -np.inf, log_rising_excess(size, count) - log_gamma(count + 1) + powers)
-
-    def tails(self, y: Vector) -> tuple[Vector, Vector]:
-        sigma = np.maximum(self.sigma, _LEAST_SIGMA / np.maximum(self.mu, 1))
-        arguments = np.maximum(np.floor(y), 0) + 1, 1 / sigma, self.mu * sigma / (1 + self.mu * sigma)
-        return np.where(y < 0, 0, special.betaincc(*arguments)), np.where(y < 0, 1, special.betainc(*arguments))
-
-    def mean(self) -> Vector:
-        return self.mu
-
-    def rvs(self, size: int, random_state: np.random.Generator) -> Vector:
-        return random_state.poisson(random_state.gamma(1 / self.sigma, self.mu * self.sigma, size)).astype(float)
 
 
 class BetaBinomial(Family):
@@ -152,6 +131,37 @@ def _beta_binomial_tails(y: Vector, trials: Vector, mu: Vector, sigma: Vector) -
     return sums
 
 
+def _skellam_series(gap: Vector, log_product: Vector, _: Vector) -> Matrix:
+    return taylor.in_one_variable(bell_series.skellam(gap, log_product), 0)
+
+
+@dataclass(frozen=True, eq=False)
+class _Differences(OwnCounts):
+    """SciPy searches for quantiles in Python, one row at a time."""
+
+    added: Vector
+    subtracted: Vector
+
+    def logpdf(self, y: Vector) -> Vector:
+        y, log_added, log_subtracted = np.array(np.broadcast_arrays(y, np.log(self.added), np.log(self.subtracted)))
+        leading = np.abs(y) * np.where(y > 0, log_added, log_subtracted) - self.added - self.subtracted
+        return np.asarray(leading + bell_series.skellam(np.abs(y), log_added + log_subtracted)[0])
+
+    def cdf(self, y: Vector) -> Vector:
+        return np.asarray(stats.skellam.cdf(y, self.added, self.subtracted))
+
+    def tails(self, y: Vector) -> tuple[Vector, Vector]:
+        return self.cdf(y), stats.skellam.cdf(-np.floor(y) - 1, self.subtracted, self.added)
+
+    def mean(self) -> Vector:
+        return self.added - self.subtracted
+
+    def rvs(self, size: int, random_state: np.random.Generator) -> Vector:
+        return np.subtract(
+            random_state.poisson(self.added, size), random_state.poisson(self.subtracted, size), dtype=float
+        )
+
+
 class Skellam(Family):
     """A Poisson count with mean mu, less an independent one with mean sigma."""
 
@@ -166,19 +176,11 @@ class Skellam(Family):
 
     def log_density(self, y: Array, log_mu: Array, log_sigma: Array) -> Array:
         """Sums over the smaller of the two counts."""
-        gap, log_product = jnp.abs(y), log_mu + log_sigma
-        product = jax.lax.stop_gradient(jnp.exp(log_product))
-        peak = (jnp.sqrt(gap * gap + 4 * product) - gap) / 2
-        spread = jnp.sqrt(peak * (peak + gap) / (2 * peak + gap + 1))
-
-        def log_term(smaller: Array) -> Array:
-            return smaller * log_product[..., None] - log_gamma(smaller + 1) - log_gamma(smaller + gap[..., None] + 1)
-
-        leading = gap * jnp.where(y > 0, log_mu, log_sigma) - jnp.exp(log_mu) - jnp.exp(log_sigma)
-        return leading + log_sum_around_peak(log_term, peak, spread, first=0)
+        leading = jnp.abs(y) * jnp.where(y > 0, log_mu, log_sigma) - jnp.exp(log_mu) - jnp.exp(log_sigma)
+        return leading + taylor.differentiable(_skellam_series, jnp.abs(y), log_mu + log_sigma, 0.0)
 
     def distribution(self, mu: Vector, sigma: Vector) -> Distribution:
-        return stats.skellam(mu, sigma)
+        return _Differences(*np.broadcast_arrays(mu, sigma))
 
     def start(self, y: Vector, weights: Vector) -> Sequence[Vector | float]:
         mean = float(y.mean())

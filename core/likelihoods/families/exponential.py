@@ -8,6 +8,7 @@ import numpy as np
 from scipy import optimize, special, stats
 
 from core.arrays import Vector
+from core.likelihoods.distributions import FromScipy
 from core.likelihoods.family import (
     COUNTS,
     NON_NEGATIVES,
@@ -20,6 +21,7 @@ from core.likelihoods.family import (
     Response,
 )
 from core.likelihoods.links import IDENTITY, LOG, LOGIT, POSITIVE_LINKS, PROBABILITY_LINKS, REAL_LINKS
+from core.likelihoods.mixed_poisson import MixedPoisson
 from core.linalg.objective import Dispersion, NormalDispersion
 from core.numerics.autodiff import Array, jnp
 from core.numerics.special import HALF_LOG_TWO_PI, gamma_saturated, log_gamma, softplus_both_ways, x_log_x
@@ -64,7 +66,7 @@ class Gaussian(ExponentialFamily):
         return normal_log_tails((y - mu) * jnp.exp(-log_sigma))
 
     def distribution(self, mu: Vector, sigma: Vector) -> Distribution:
-        return stats.norm(mu, sigma)
+        return FromScipy(stats.norm, mu, sigma)
 
     def start(self, y: Vector, weights: Vector) -> Sequence[Vector | float]:
         return y, float(y.std()) or 1.0
@@ -123,7 +125,7 @@ class Gamma(ExponentialFamily):
         return gamma_log_tails(jnp.log(y) - log_mu, jnp.exp(-2 * log_sigma))
 
     def distribution(self, mu: Vector, sigma: Vector) -> Distribution:
-        return stats.gamma(sigma**-2.0, scale=mu * sigma**2)
+        return FromScipy(stats.gamma, sigma**-2.0, scale=mu * sigma**2)
 
     def start(self, y: Vector, weights: Vector) -> Sequence[Vector | float]:
         return towards_mean(y, weights, least=0), float(y.std() / y.mean()) or 1.0
@@ -157,7 +159,7 @@ class InverseGaussian(ExponentialFamily):
         return inverse_gaussian_log_tails(y * jnp.exp(-log_mu), jnp.exp(-log_mu - 2 * log_sigma))
 
     def distribution(self, mu: Vector, sigma: Vector) -> Distribution:
-        return stats.invgauss(mu * sigma**2, scale=sigma**-2.0)
+        return FromScipy(stats.invgauss, mu * sigma**2, scale=sigma**-2.0)
 
     def start(self, y: Vector, weights: Vector) -> Sequence[Vector | float]:
         return towards_mean(y, weights, least=0), float(y.std() / y.mean() ** 1.5) or 1.0
@@ -184,7 +186,7 @@ class Poisson(ExponentialFamily):
         return y * log_mu - jnp.exp(log_mu) - log_gamma(y + 1)
 
     def distribution(self, mu: Vector) -> Distribution:
-        return stats.poisson(mu)
+        return MixedPoisson(np.asarray(mu), 0.0)
 
     def start(self, y: Vector, weights: Vector) -> Sequence[Vector | float]:
         return (towards_mean(y, weights),)
@@ -229,7 +231,7 @@ class Binomial(ExponentialFamily):
 
     def distribution(self, mu: Vector, trials: Vector | int = 1) -> Distribution:
         """Of the number of successes."""
-        return stats.binom(np.round(trials).astype(np.int64), mu)
+        return FromScipy(stats.binom, np.round(trials).astype(np.int64), mu)
 
     def start(self, y: Vector, weights: Vector) -> Sequence[Vector | float]:
         return (towards_mean(y, weights, most=1 - 1e-8),)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import stats
 
 from core.arrays import Vector
+from core.likelihoods.distributions import FromScipy
 from core.likelihoods.families.continuous import robust_spread, without_outliers
 from core.likelihoods.family import POSITIVES, REALS, Distribution, Family, Parameter
 from core.likelihoods.links import IDENTITY, LOG, REAL_LINKS
@@ -33,7 +34,7 @@ class GeneralisedExtremeValue(Family):
         return jnp.where(is_allowed, -log_sigma - (1 + nu) * reduced - jnp.exp(-reduced), -jnp.inf)
 
     def distribution(self, mu: Vector, sigma: Vector, nu: Vector) -> Distribution:
-        return stats.genextreme(-nu, mu, sigma)
+        return FromScipy(stats.genextreme, -nu, mu, sigma)
 
     def start(self, y: Vector, weights: Vector) -> Sequence[Vector | float]:
         """Gumbel, whose support is unbounded, and wide enough that the lowest value has a usable density."""
@@ -54,7 +55,7 @@ class GeneralisedPareto(Family):
         return jnp.where(is_allowed, -log_mu - (1 + nu) * reduced, -jnp.inf)
 
     def distribution(self, mu: Vector, nu: Vector) -> Distribution:
-        return stats.genpareto(nu, scale=mu)
+        return FromScipy(stats.genpareto, nu, scale=mu)
 
     def start(self, y: Vector, weights: Vector) -> Sequence[Vector | float]:
         return (y + np.median(y)) / 2, 0.1

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special, stats
 
 from core.arrays import Vector
+from core.likelihoods.distributions import FromScipy
 from core.likelihoods.family import POSITIVES, Distribution, Family, Parameter
 from core.likelihoods.links import IDENTITY, LOG
 from core.numerics.autodiff import Array, jnp
@@ -51,7 +52,7 @@ class Weibull(Lifetime):
         return jnp.where(is_tiny, z, log_one_minus_exp(-jnp.exp(jnp.where(is_tiny, 0, z)))), -jnp.exp(z)
 
     def distribution(self, mu: Vector, sigma: Vector) -> Distribution:
-        return stats.weibull_min(1 / sigma, scale=np.exp(mu))
+        return FromScipy(stats.weibull_min, 1 / sigma, scale=np.exp(mu))
 
     def mean(self, mu: Vector, sigma: Vector) -> Vector:
         return np.asarray(np.exp(mu + special.gammaln(1 + sigma)))
@@ -70,7 +71,7 @@ class LogLogistic(Lifetime):
         return -falling, -rising
 
     def distribution(self, mu: Vector, sigma: Vector) -> Distribution:
-        return stats.fisk(1 / sigma, scale=np.exp(mu))
+        return FromScipy(stats.fisk, 1 / sigma, scale=np.exp(mu))
 
     def mean(self, mu: Vector, sigma: Vector) -> Vector:
         return np.where(sigma < 1, np.exp(mu) / np.sinc(sigma), np.nan)

@@ -7,15 +7,16 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from core.arrays import Vector
+from core.arrays import Matrix, Vector
 from core.errors import InputError
+from core.likelihoods import bell_series
 from core.likelihoods.distributions import OwnDistribution
 from core.likelihoods.families.exponential import towards_mean
 from core.likelihoods.family import NON_NEGATIVES, Distribution, Family, Parameter, Response
 from core.likelihoods.links import LOG, LOGIT, Link
-from core.numerics.autodiff import Array, jax, jnp
-from core.numerics.special import gamma_saturated, log_sum_around_peak, namespace
-from core.numerics.threads import chunks
+from core.numerics import taylor
+from core.numerics.autodiff import Array, jnp
+from core.numerics.special import namespace
 
 _MARGIN = 0.001
 """The series needs ever more terms towards a power of 2, and towards 1 the likelihood of counts has no maximum."""
@@ -42,23 +43,22 @@ def _log_rate(log_mu: Array, log_sigma: Array, power: Array) -> Array:
     return (2 - power) * log_mu - log_sigma - namespace(power).log(2 - power)
 
 
+def _series(y: Vector, log_rate: Vector, log_shape: Vector) -> Matrix:
+    expansion = np.zeros((len(taylor.POWERS), len(y)))
+    logarithms, shares = bell_series.tweedie(log_rate[y > 0], log_shape[y > 0])
+    expansion[:, y > 0] = np.vstack([logarithms, taylor.logarithm(shares)[1:]])
+    return expansion
+
+
 def _log_density(y: Array, log_mu: Array, log_sigma: Array, power: Array) -> Array:
-    """Each term is a Poisson times a gamma density, both written around their modes so that nothing cancels."""
+    """The density at mu = y, less half the scaled deviance."""
     xp = namespace(y, log_mu, power)
     log_y, shape = xp.log(xp.where(y > 0, y, 1.0)), (2 - power) / (power - 1)
-    log_rate = _log_rate(log_mu, log_sigma, power)
-    peak = xp.exp(_log_rate(log_y, log_sigma, power))
-    bell = peak, xp.sqrt(peak / (1 + shape))
-
-    def log_term(count: Array) -> Array:
-        log_count, total_shape = xp.log(count), count * shape[..., None]
-        rate_ratio = log_rate[..., None] - log_count
-        amount_ratio = (log_y - log_mu)[..., None] + rate_ratio
-        poisson = gamma_saturated(count) - log_count - count * (xp.expm1(rate_ratio) - rate_ratio)
-        return poisson + gamma_saturated(total_shape) - total_shape * (xp.expm1(amount_ratio) - amount_ratio)
-
-    positive = log_sum_around_peak(log_term, *(bell if xp is np else jax.lax.stop_gradient(bell)), first=1) - log_y
-    return xp.where(y > 0, positive, -xp.exp(log_rate))
+    arguments = y, _log_rate(log_y, log_sigma, power), xp.log(shape)
+    series = _series(*arguments)[0] if xp is np else taylor.differentiable(_series, *arguments)
+    gap = xp.where(y > 0, log_mu - log_y, 0)
+    half_deviance = xp.exp(arguments[1]) * (xp.expm1((2 - power) * gap) + shape * xp.expm1((1 - power) * gap))
+    return xp.where(y > 0, series - log_y - half_deviance, -xp.exp(_log_rate(log_mu, log_sigma, power)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,8 +76,7 @@ class _CompoundPoisson(OwnDistribution):
 
     def logpdf(self, y: Vector) -> Vector:
         arguments = np.array(np.broadcast_arrays(y, np.log(self.mu), np.log(self.sigma), self.power))
-        pieces = [_log_density(*arguments[:, rows]) for rows in chunks(slice(0, arguments.shape[1]))]
-        return np.where(y < 0, -np.inf, np.concatenate([np.zeros(0), *pieces]))
+        return np.where(y < 0, -np.inf, _log_density(*arguments))
 
     def pmf(self, y: Vector) -> Vector:
         return np.where(y == 0, np.exp(-self._parts[0]), 0)
@@ -101,8 +100,13 @@ class _CompoundPoisson(OwnDistribution):
         return self.mu
 
     def ppf(self, probability: Vector | float) -> Vector:
-        quantile = self.search(probability, 0.0, self.upper_bound(probability, self.mu))
-        return np.where(probability <= np.exp(-self._parts[0]), 0, quantile)
+        rate, shape, scale = self._parts
+        beyond = (probability - np.exp(-rate)) / -np.expm1(-rate)
+        # The search starts from the gamma distribution that has the mean and variance of the positive part.
+        mean = self.mu / -np.expm1(-rate)
+        spread = scale * (1 + shape) - mean * np.exp(-rate)
+        guess = spread * special.gammaincinv(mean / spread, np.where(beyond > 0, beyond, np.nan))
+        return np.where(beyond <= 0, 0, self.solve(probability, guess, 0.0, np.inf))
 
     def rvs(self, size: int, random_state: np.random.Generator) -> Vector:
         rate, shape, scale = self._parts
