@@ -99,11 +99,9 @@ def contacts(base, generator, scale):
 
 
 _COXPH = Peer("survival coxph", "R", "library(survival)", "coxph(Surv(time, status) ~ ., d)", "logLik(fit)")
-# The rows are split as they are read, which is not timed.
 _SPLIT = (
-    "library(survival); library(mgcv); fread <- function(...) within(survSplit("
-    "Surv(start, stop, event) ~ x + z + g, transform(data.table::fread(...), event = to == 'dead'), "
-    "cut = 1:49 / 5, episode = 'j'), {t <- (j - 0.5) / 5; e <- log(stop - start)})"
+    "library(survival); library(mgcv); d <- within(survSplit(Surv(start, stop, event) ~ x + z + g, "
+    "transform(d, event = to == 'dead'), cut = 1:49 / 5, episode = 'j'), {t <- (j - 0.5) / 5; e <- log(stop - start)})"
 )
 _BAM = Peer(
     "mgcv bam on the split rows",
@@ -177,7 +175,14 @@ _COX = [
     Workload(
         "cox_fine_gray",
         partial(patients, 3000),
-        _regression(f"Surv(time, outcome) ~ {_TERMS}", "fine_gray", cause="relapse", ties="breslow", covariance="HC0"),
+        _regression(
+            f"Surv(time, outcome) ~ {_TERMS}",
+            "fine_gray",
+            cause="relapse",
+            censored="censored",
+            ties="breslow",
+            covariance="HC0",
+        ),
         _survival(
             "crr(d$time, d$outcome, cbind(d$age, log(d$marker), d$arm), failcode = 'relapse', cencode = 'censored')",
             "fit$coef[2]",
@@ -188,7 +193,7 @@ _COX = [
     ),
     Workload(
         "cox_curves",
-        partial(patients, 5000),
+        partial(patients, 1500),
         _regression(_PLAIN),
         _survival(
             f"summary(survfit(model, d), times = {_YEARS_IN_R})",
@@ -198,6 +203,7 @@ _COX = [
         ),
         statistic=_mean_estimate,
         prediction={"type": "survival", "times": _YEARS},
+        small=0.1,
     ),
 ]
 _CENSORED = [

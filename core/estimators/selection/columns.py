@@ -156,6 +156,11 @@ class Scaling:
                 user -= (user @ centres)[..., None] * shift
         return user
 
+    def to_standard(self, user: Vector) -> Vector:
+        """The inverse of `to_user`, without rotations."""
+        totals = np.bincount(self.original.predictor, user * self.centres, len(self.original.shifts))
+        return np.asarray((user + totals @ np.nan_to_num(self.original.shifts)) * self.scales)
+
 
 def rough_intercepts(likelihood: Likelihood, columns: Columns) -> Vector:
     """Coefficients to start from."""

@@ -10,6 +10,7 @@ from core.arrays import Indices, Matrix, Vector
 from core.errors import InputError
 from core.estimators.selection.columns import row_weights
 from core.estimators.selection.integrated import Integrated
+from core.estimators.selection.paths.net import compiled_rows, values_of
 from core.likelihoods.likelihood import Likelihood
 from core.likelihoods.rows import RowLikelihood
 from core.progress import Progress
@@ -97,6 +98,17 @@ class HeldOut:
             point = self._trained.point(own)
             return self._scored.value_under(point, predictors) - point.value if point else np.nan
         return self._scored.value(predictors) - self._trained.value(own)
+
+    def values(self, predictors: Matrix) -> Vector:
+        """For a stack of predictors."""
+        scored = compiled_rows(self._scored)
+        trained = compiled_rows(self._trained) if self._is_joint else None
+        if scored is None or (self._is_joint and trained is None):
+            return np.array([self.value(each) for each in predictors])
+        found = values_of(scored, predictors[:, 0]) * row_weights(self._scored).sum()
+        if trained:
+            found -= values_of(trained, predictors[:, 0, : len(trained.y)]) * self._trained.weights.sum()
+        return found
 
 
 def mean_and_error(values: Matrix, weights: Vector) -> tuple[Vector, Vector]:

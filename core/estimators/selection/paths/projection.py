@@ -9,6 +9,7 @@ from scipy import sparse
 from core.arrays import Indices, Matrix, Vector
 from core.estimators.selection.columns import row_weights
 from core.estimators.selection.paths.path import Path, Recipe, Solution, Task
+from core.estimators.selection.paths.solver import Stretch
 
 Weighting: TypeAlias = Literal["ridge", "signs", "gaussian"]
 _RIDGE_SHARE = 0.01
@@ -33,32 +34,33 @@ class ProjectedTask(Task):
     """Of the penalised columns."""
     is_weighted: bool
 
-    def path(self, recipe: Recipe, rows: Indices, dtype: type = np.float64) -> Path:
-        return _ProjectedPath(self, recipe, rows)
+    def path(self, recipe: Recipe, rows: Indices, *, is_loose: bool = False) -> Path:
+        return _ProjectedPath(self, recipe, rows, is_loose=is_loose)
 
 
 class _ProjectedPath(Path):
     """The ridge weights read the response, so they too come from these rows alone."""
 
-    def __init__(self, task: ProjectedTask, recipe: Recipe, rows: Indices) -> None:
+    def __init__(self, task: ProjectedTask, recipe: Recipe, rows: Indices, *, is_loose: bool) -> None:
         self._projected, self._kept = np.flatnonzero(recipe.factors), np.flatnonzero(recipe.factors == 0)
         self._projection, self._multipliers = task.projection, _multipliers(task, recipe, rows)[self._projected]
         sums = task.projection @ (task.columns.values[self._projected] * self._multipliers[:, None])
         like = np.append(self._kept, np.full(len(sums), self._projected[0]))
         columns = replace(task.columns.select(like), values=np.vstack([task.columns.values[self._kept], sums]))
         reduced = replace(recipe, factors=recipe.factors[like], groups=np.arange(len(like)))
-        super().__init__(Task(task.likelihood, columns), reduced, rows)
+        super().__init__(Task(task.likelihood, columns), reduced, rows, is_loose=is_loose)
 
-    def _solutions(self, level: float, *, with_df: bool, tight: bool) -> list[Solution]:
-        (solution,) = super()._solutions(level, with_df=with_df, tight=tight)
-        kept, projected = np.split(solution.coefficients, [len(self._kept)])
-        coefficients = np.zeros(len(self._kept) + len(self._projected))
-        coefficients[self._kept], coefficients[self._projected] = (
-            kept,
-            (projected @ self._projection) * self._multipliers,
-        )
+    def _start(self, approach: Vector, near: Solution | None) -> Vector | None:
+        """A solution is in the original columns, so it is of no use here."""
+        return super()._start(approach, None)
+
+    def _in_user_units(self, stretch: Stretch) -> list[Solution]:
+        kept, projected = np.split(self.scaling.to_user(stretch.coefficients), [len(self._kept)], axis=1)
+        coefficients = np.zeros((len(kept), len(self._kept) + len(self._projected)))
+        coefficients[:, self._kept] = kept
+        coefficients[:, self._projected] = (projected @ self._projection) * self._multipliers
         # The weights were fitted too, so a count of the sums would understate the degrees of freedom.
-        return [Solution(coefficients, solution.value, np.nan)]
+        return [Solution(each, value, np.nan) for each, value in zip(coefficients, stretch.values, strict=True)]
 
 
 def _multipliers(task: ProjectedTask, recipe: Recipe, rows: Indices) -> Vector:

@@ -5,6 +5,7 @@ to the next until the steps that it wastes have cost as much as a new one.
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,15 +14,30 @@ from core.errors import InputError
 from core.estimators.selection.columns import Columns, rough_intercepts
 from core.estimators.selection.integrated import Integrated
 from core.estimators.selection.paths.sparsity import PathPenalty, Sparsity, jittered
+from core.likelihoods.cox import CoxLikelihood, Hazards, RiskMeans
 from core.likelihoods.likelihood import Likelihood
+from core.linalg.design import Design
+from core.linalg.strips import Strip, StripMatrix
+from core.linalg.transform import BlockTransform
 
 MOST_WORKING_COLUMNS = 4000
 _MOST_STEPS = 300
-_LOOSE = 3e-3
-"""A squared step, in standard errors, after which the path moves on."""
 _TIGHT = 1e-15
 _FLAT = 1e-9
 _GRAM_ROWS = 2048
+
+
+def loose_precision(n_rows: int) -> float:
+    """A squared step after which a path moves on: a twentieth of a standard error, or less in a small sample."""
+    return min(3e-3 / n_rows, 1e-5)
+
+
+class Stretch(NamedTuple):
+    """The standardised solutions at some lambdas in a row."""
+
+    coefficients: Matrix
+    values: Vector
+    df: Vector
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,14 +56,17 @@ class Solver:
     def __init__(self, likelihood: Likelihood, columns: Columns, penalty: PathPenalty, total: float) -> None:
         self.likelihood, self.penalty, self.total = likelihood, penalty, total
         self._values, self._offsets, self._predictor = columns.values, columns.offsets, columns.predictor
-        self._order, self._size = np.arange(len(columns)), 0
+        self.order, self._size = np.arange(len(columns)), 0
         self._gram: Matrix | None = None
         self._weights, self._scale, self._wasted, self._is_fresh = np.zeros((0, 0, 0)), 1.0, 0, False
         self._followed: tuple[Sparsity, Vector] | None = None
         self._gram_boosts = np.ones(len(self._offsets))
         self._is_quadratic = bool(getattr(likelihood, "is_quadratic", False))
+        # Predictors are measured from the start, so that a large mean costs single precision no digits.
+        self._origin = rough_intercepts(likelihood, columns)
+        self._offsets = columns.predictors(self._origin)
         self._bring_forward(np.flatnonzero(penalty.unscreened))
-        self._here = self._evaluate(rough_intercepts(likelihood, columns)[self.working])
+        self._here = self._evaluate(self._origin[self.working])
         if not np.isfinite(self._here.value):
             message = "No starting values keep the mean in its range. Add an intercept, or use the default link."
             raise InputError(message, code="no_valid_start")
@@ -62,11 +81,11 @@ class Solver:
 
     @property
     def working(self) -> Indices:
-        return self._order[: self._size]
+        return self.order[: self._size]
 
     @property
     def coefficients(self) -> Vector:
-        whole = np.zeros(len(self._order))
+        whole = np.zeros(len(self.order))
         whole[self.working] = self._solution
         return whole
 
@@ -78,6 +97,12 @@ class Solver:
     def use(self, penalty: PathPenalty) -> None:
         """Go on under another penalty."""
         self.penalty, self._own = penalty, penalty.take(self.working)
+
+    def restart(self, coefficients: Vector) -> None:
+        """Go on from a point near the next solution."""
+        self._admit(np.setdiff1d(np.flatnonzero(coefficients), self.working))
+        self._here, self._gram = self._evaluate(coefficients[self.working]), None
+        self._update_slope()
 
     def follow(self, penalty: Sparsity) -> None:
         """From now on, let each predictor's penalty grow with its information.
@@ -134,7 +159,7 @@ class Solver:
     def _converge(self, level: float, tight: bool) -> bool:
         for iteration in range(_MOST_STEPS):
             here, unit = self._here, self._unit()
-            tolerance = unit * (self._tightest() if tight else min(_LOOSE / self._offsets.shape[1], 1e-5))
+            tolerance = unit * (self._tightest() if tight else loose_precision(self._offsets.shape[1]))
             gram = self.information(fresh=self._is_worth_renewing())
             scale = self._scale
             trial = self._own.minimise(gram, here.slope / scale, here.coefficients, level / scale, tolerance / 10)
@@ -178,7 +203,8 @@ class Solver:
     def _evaluate(self, coefficients: Vector) -> _Point:
         values = self._values[: self._size]
         with np.errstate(all="ignore"):
-            placed = coefficients * self._owners(self.working) if len(self._offsets) > 1 else coefficients
+            moves = coefficients - self._origin[self.working]
+            placed = moves * self._owners(self.working) if len(self._offsets) > 1 else moves
             predictors = self._offsets + np.dot(placed.astype(values.dtype, copy=False), values)
             value, row_slopes = self.likelihood.slopes(predictors)
             row_slopes = (row_slopes / self.total).astype(values.dtype, copy=False)
@@ -192,15 +218,15 @@ class Solver:
         if len(row_slopes) == 1:
             return np.asarray(np.dot(self._values[places], row_slopes[0]), float)
         products = np.dot(self._values[places], row_slopes.T)
-        return np.asarray(products[np.arange(len(products)), self._predictor[self._order[places]]], float)
+        return np.asarray(products[np.arange(len(products)), self._predictor[self.order[places]]], float)
 
     def _update_slope(self) -> None:
         self.slope[self.working] = self._here.slope
-        self.slope[self._order[self._size :]] = self._correlate(slice(self._size, None), self._here.row_slopes)
+        self.slope[self.order[self._size :]] = self._correlate(slice(self._size, None), self._here.row_slopes)
 
     def _entering(self, level: float) -> Indices:
-        if self._size == len(self._order):
-            return self._order[:0]
+        if self._size == len(self.order):
+            return self.order[:0]
         entry = self.penalty.entry(self.slope, self.coefficients)
         entry[self.working] = 0
         entering = np.flatnonzero(entry > level * (1 + 1e-12))
@@ -226,14 +252,14 @@ class Solver:
         return np.sort(by_pull[np.unique(self.penalty.groups[by_pull], return_index=True)[1]])
 
     def _bring_forward(self, columns: Indices) -> None:
-        places = np.empty_like(self._order)
-        places[self._order] = np.arange(len(places))
+        places = np.empty_like(self.order)
+        places[self.order] = np.arange(len(places))
         for column in columns:
             source, target = places[column], self._size
             if source != target:
                 self._values[[source, target]] = self._values[[target, source]]
-                places[self._order[target]] = source
-                self._order[source], self._order[target] = self._order[target], column
+                places[self.order[target]] = source
+                self.order[source], self.order[target] = self.order[target], column
             self._size += 1
         self._own = self.penalty.take(self.working)
 
@@ -245,7 +271,7 @@ class Solver:
         self._solution = np.concatenate([self._solution, np.zeros(len(columns))])
         coefficients = np.concatenate([here.coefficients, np.zeros(len(columns))])
         self._here = replace(here, coefficients=coefficients, slope=np.concatenate([here.slope, self.slope[columns]]))
-        if self._gram is None or len(self._offsets) > 1 or isinstance(self.likelihood, Integrated):
+        if self._gram is None or len(self._offsets) > 1 or isinstance(self.likelihood, Integrated) or self._links_rows:
             self._gram = None
             return
         values, gram = self._values[: self._size], np.empty((self._size, self._size))
@@ -254,6 +280,11 @@ class Solver:
         gram[:old, old:] = gram[old:, :old].T
         self._gram = gram
 
+    @property
+    def _links_rows(self) -> bool:
+        """Whether a Cox model has so few events for each column that its rows' own curvatures give poor steps."""
+        return isinstance(self.likelihood, CoxLikelihood) and 20 * self._size > len(self.likelihood.risk_sets.deaths)
+
     def _row_information(self) -> Matrix:
         return np.asarray(self.likelihood.derivatives(self._here.predictors).weights / self.total)
 
@@ -261,6 +292,10 @@ class Solver:
         """The information where it is positive; else that of each predictor alone, by the sizes of its curvatures."""
         values, weights = self._values[: self._size], self._weights
         members = [np.flatnonzero(own) for own in self._owners(self.working)]
+        if isinstance(self.likelihood, CoxLikelihood) and self._links_rows:
+            raw = StripMatrix([Strip.dense(values.T.astype(float))], values.shape[1], self._size, 1)
+            hazards = Hazards(self.likelihood, self._here.predictors[0])
+            return RiskMeans(Design(raw, BlockTransform([self._size])), hazards).information() / self.total
         if self._followed:
             # The step of a penalised predictor must not count on the scale moving with it.
             is_apart = np.bincount(self._predictor, ~self.penalty.unscreened, len(members)) > 0

@@ -94,7 +94,7 @@ class Sparsity(PathPenalty):
         support = self.support(coefficients)
         if not self.weights[1:].any():
             return len(support)
-        information = gram[np.ix_(support, support)]
+        information = gram[np.ix_(support, support)].astype(float, copy=False)
         factor = jittered(information + level * self.derivatives(coefficients, support)[1])
         return float(np.sum(factor.inverse().matrix * information)) if factor else np.nan
 

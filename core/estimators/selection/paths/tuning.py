@@ -11,7 +11,6 @@ from core.estimators.selection.paths.path import Path, Recipe, Solution, Task, n
 from core.numerics.threads import in_parallel
 from core.progress import Progress
 
-_FEWEST_SINGLE_PRECISION_ENTRIES = 2_000_000
 _PREDICTORS_AT_ONCE = 4_000_000
 _MOST_NESTED_MODELS = 100
 
@@ -42,13 +41,11 @@ def candidates(
     task: Task, recipes: Sequence[Recipe], levels: Vector, splits: Sequence[Split], progress: Progress
 ) -> Candidates:
     """Each fold starts from the raw columns, so its scaling, adaptive weights and screening see no test row."""
-    # Single precision halves the memory that a step reads, and is ample for a path that only ranks lambdas.
-    dtype = np.float32 if task.columns.values.size >= _FEWEST_SINGLE_PRECISION_ENTRIES else np.float64
     step = stepper(progress, len(levels) * len(recipes) * (len(splits) + 1), "fitting paths")
 
     def run(job: tuple[Recipe, Split | None]) -> tuple[list[list[Solution]], Matrix, float]:
         recipe, split = job
-        path = task.path(recipe, split.train if split else task.all_rows, dtype)
+        path = task.path(recipe, split.train if split else task.all_rows, is_loose=True)
         solutions = list(path.walk(levels, step, with_df=split is None))
         if split is None:
             return solutions, np.zeros(0), float(path.converged)
@@ -81,7 +78,7 @@ def _held_out(task: Task, scorer: HeldOut, solutions: list[list[Solution]]) -> V
     flat = [each.coefficients for own in solutions for each in own]
     size = max(1, _PREDICTORS_AT_ONCE // task.columns.offsets[:, scorer.rows].size)
     batches = (np.array(flat[start : start + size]) for start in range(0, len(flat), size))
-    return np.array([scorer.value(at) for batch in batches for at in task.columns.predictors(batch, scorer.rows)])
+    return np.concatenate([scorer.values(task.columns.predictors(batch, scorer.rows)) for batch in batches])
 
 
 def nested_models(

@@ -7,9 +7,10 @@ from core.arrays import Matrix, Vector
 from core.models.regression.selection.fixed_part import FixedPart
 from core.plots.fields import Axis
 from core.plots.marks import lines
+from core.plots.thinning import evenly
 from core.result import VegaLite, tidy
 
-_MOST_PATH_ROWS = 200_000
+_MOST_PATH_ROWS, _MOST_DRAWN, _MOST_STEPS_DRAWN = 200_000, 10, 50
 
 
 def path_table(fixed: FixedPart, estimates: Matrix, name: str, steps: Vector) -> pl.DataFrame:
@@ -26,8 +27,13 @@ def path_table(fixed: FixedPart, estimates: Matrix, name: str, steps: Vector) ->
 
 
 def path_plot(table: pl.DataFrame, across: Axis) -> VegaLite:
+    """Of the columns that enter first, as many as colours can tell apart."""
+    n_steps, title = max(table[across.column].n_unique(), 1), "Coefficient paths"
+    if (count := len(table) // n_steps) > _MOST_DRAWN:
+        title += f" of the first {_MOST_DRAWN} columns to enter, of {count:,}"
+    shown = n_steps * np.arange(min(count, _MOST_DRAWN))[:, None] + evenly(n_steps, _MOST_STEPS_DRAWN)
     estimate = Axis("standardized", "Estimate for one standard deviation")
-    return lines(with_parameters(table), across, estimate, group=Axis("term", "Term"), title="Coefficient paths")
+    return lines(with_parameters(table[shown.ravel()]), across, estimate, group=Axis("term", "Term"), title=title)
 
 
 def with_parameters(table: pl.DataFrame) -> pl.DataFrame:

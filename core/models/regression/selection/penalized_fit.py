@@ -46,7 +46,7 @@ class Tuner:
         self.recipe = self.options.recipe(self.fixed)
 
     def solve(self, generator: np.random.Generator) -> Solution:
-        options, recipe = self.options, self.recipe
+        options, recipe, near = self.options, self.recipe, None
         if options.fusion_lambda is not None:
             recipe = replace(recipe, fusions=[options.fusion_lambda])
         if isinstance(options.lambda_, dict):
@@ -56,11 +56,11 @@ class Tuner:
         elif options.lambda_ is not None:
             level = options.lambda_
         else:
-            recipe, level = self._tuned(replace(recipe, is_tuned=True), generator)
+            recipe, level, near = self._tuned(replace(recipe, is_tuned=True), generator)
         path = self.task.path(recipe, self.task.all_rows)
         if recipe.shape != "contrasts" and not recipe.factors[~self.task.columns.is_intercept].all():
             _require_finite_start(path)
-        solution = path.at(level, lambda: self.run.progress(0, "fitting"))[0]
+        solution = path.at(level, lambda: self.run.progress(0, "fitting"), near)[0]
         self.report.statistics |= {"lambda": level, **self._further_lambdas(path, level)}
         return self._by_gic(solution, path.scaling.scales) if options.select == "gic" else solution
 
@@ -85,7 +85,7 @@ class Tuner:
             )
         return refit
 
-    def _tuned(self, recipe: Recipe, generator: np.random.Generator) -> tuple[Recipe, float]:
+    def _tuned(self, recipe: Recipe, generator: np.random.Generator) -> tuple[Recipe, float, Solution]:
         options, task = self.options, self.task
         recipes = self._variants(recipe)
         levels = lambdas(task.path(recipes[-1], task.all_rows), *self._grid())
@@ -116,7 +116,7 @@ class Tuner:
         self._report_path(found, table, chosen)
         variant = int(found.variants[chosen])
         picked = replace(recipes[0], fusions=[recipes[0].fusions[variant]]) if recipes[0].fusions else recipes[variant]
-        return picked, float(found.levels[chosen])
+        return picked, float(found.levels[chosen]), found.solutions[chosen]
 
     def _variants(self, recipe: Recipe) -> list[Recipe]:
         likelihood, columns = self.task.likelihood, self.task.columns

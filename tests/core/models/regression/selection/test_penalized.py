@@ -9,6 +9,8 @@ from pydantic import ValidationError
 from scipy import optimize, special, stats
 
 from core.errors import InputError
+from core.estimators.selection import folds
+from core.estimators.selection.paths import path
 from core.models.regression.selection.split_tests import SplitTests
 from tests.support.data import column, predict, regress, warning_codes
 from tests.support.reference import check_case, reference_cases
@@ -301,3 +303,38 @@ def test_every_fold_trains_on_a_rare_class_or_the_fit_says_why_not():
 def test_a_field_that_would_be_ignored_or_is_missing_is_refused(fields):
     with pytest.raises(ValidationError):
         penalized(factors()[0], **fields)
+
+
+def _responses(family, eta, generator):
+    times = np.ceil(20 * generator.exponential(np.exp(-eta / 2)))
+    return {
+        "gaussian": {"y": 1e40 * (1e3 + generator.normal(eta))},
+        "binomial": {"y": generator.binomial(1, special.expit(eta))},
+        "poisson": {"y": generator.poisson(np.exp(eta / 2 + 3))},
+        "cox": {"time": times, "dead": generator.random(len(eta)) < 0.7},
+    }[family]
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson", "cox"])
+@pytest.mark.parametrize(("shape", "alpha"), [((300, 8), 1), ((60, 90), 0.5)])
+def test_the_compiled_path_is_that_of_the_general_solver(family, shape, alpha, monkeypatch):
+    x, eta, generator = simulated(*shape)
+    extra = {"w": generator.uniform(0.5, 2, len(x)), "o": generator.normal(0, 0.2, len(x)), "g": np.arange(len(x)) % 3}
+    data, terms = (
+        frame(x, **_responses(family, eta, generator), **extra),
+        " + ".join(f"x{at}" for at in range(shape[1])),
+    )
+    formula = f"Surv(time, dead) ~ strata(g) + {terms}" if family == "cox" else f"y ~ {terms}"
+    fields = {"penalty": "elastic_net", "alpha": alpha, "unpenalized": ["x4"], "path_length": 12, "folds": 3}
+
+    def fit():
+        return penalized(data, f"{formula} + offset(o)", family, {"weights": "w"}, lambda_min_ratio=0.03, **fields)
+
+    compiled = fit()
+    for module in (path, folds):
+        monkeypatch.setattr(module, "compiled_rows", lambda likelihood: None)
+    general = fit()
+    for name, tolerance in (("log_likelihood", 3e-3), ("cv_deviance", 1e-2)):
+        np.testing.assert_allclose(*(each.tables["path"][name] for each in (compiled, general)), rtol=tolerance)
+    assert compiled.tables["path"]["n_selected"][0] == 0
+    np.testing.assert_allclose(estimates(compiled), estimates(general), rtol=1e-4)
