@@ -13,7 +13,7 @@ from core.data import Data
 from core.errors import InputError
 from core.formula.frame import ModelFrame
 from core.formula.tree import Name
-from core.likelihoods.event_times import at_or_before
+from core.likelihoods.survival.event_times import at_or_before
 from core.models.multistate.hazard_model import ENTRY, TRANSITION, HazardFit, renumbered
 from core.models.multistate.probabilities import CumulativeHazards, StateSpace, by_magnitude
 from core.models.regression.cox.event_time_rows import original

@@ -14,8 +14,8 @@ from core.errors import InputError
 from core.formula.frame import ModelFrame
 from core.formula.parser import parse_formula
 from core.formula.tree import Brackets, Chain, Name, Node
-from core.likelihoods.cox import Ties
-from core.likelihoods.event_times import at_or_before, running_sums
+from core.likelihoods.survival.cox import Ties
+from core.likelihoods.survival.event_times import at_or_before, running_sums
 from core.models.multistate.histories import Histories, named
 from core.models.multistate.pieces import (
     PIECE,

@@ -14,11 +14,11 @@ from core.errors import InputError
 from core.formula.frame import ModelFrame
 from core.formula.tree import Name, Node
 from core.levels import label
-from core.likelihoods.event_times import Spells, at_or_before, before
 from core.likelihoods.likelihood import Likelihood
 from core.likelihoods.links import LOG, Link
-from core.likelihoods.piecewise import PieceOfSpell, PiecewiseLikelihood
 from core.likelihoods.rows import RowLikelihood
+from core.likelihoods.survival.event_times import Spells, at_or_before, before
+from core.likelihoods.survival.piecewise import PieceOfSpell, PiecewiseLikelihood
 from core.models.regression.censored.spells import SurvivalReader
 from core.models.regression.censored.strata import Strata
 from core.models.regression.cox.event_time_rows import CopiedFrame, repeated, with_columns

@@ -11,7 +11,7 @@ from core.errors import InputError, blaming
 from core.formula.frame import ModelFrame
 from core.formula.parser import parse_formula
 from core.formula.tree import Node
-from core.likelihoods.cox import Ties
+from core.likelihoods.survival.cox import Ties
 from core.models.kind import ModelSpec
 from core.models.multistate.fitting import Fitting
 from core.models.multistate.hazard_model import (

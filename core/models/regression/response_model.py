@@ -8,9 +8,9 @@ from pydantic import Field
 from core.errors import InputError, blaming, suggestion
 from core.formula.parser import parse_formula
 from core.formula.tree import Name, Node
-from core.likelihoods.cox import Ties
 from core.likelihoods.families.lifetimes import Lifetime
 from core.likelihoods.registry import FAMILIES
+from core.likelihoods.survival.cox import Ties
 from core.models.regression.censored.bounds import SpellBounds, StayBounds, bounds_reader
 from core.models.regression.censored.outcome import CensoredOutcome, DaysAliveOutcome
 from core.models.regression.censored.spells import SurvivalReader

@@ -10,12 +10,12 @@ from core.arrays import Indices, Matrix, Vector
 from core.data import Data, Schema
 from core.formula.frame import ModelFrame
 from core.formula.tree import Name, Node
-from core.likelihoods.cox import CoxLikelihood
-from core.likelihoods.event_times import Spells
 from core.likelihoods.families.exponential import Binomial
 from core.likelihoods.glm import GlmLikelihood
 from core.likelihoods.likelihood import Likelihood, RowDerivatives
 from core.likelihoods.links import LOG, Link
+from core.likelihoods.survival.cox import CoxLikelihood
+from core.likelihoods.survival.event_times import Spells
 from core.linalg.design import Design
 from core.linalg.objective import Objective
 from core.linalg.strips import Strip

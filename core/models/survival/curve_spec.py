@@ -12,7 +12,7 @@ from core.data import Data, Schema
 from core.errors import InputError, blaming, quoted
 from core.formula.frame import ModelFrame
 from core.formula.tree import Name
-from core.likelihoods.event_times import Spells, at_or_before, running_sums
+from core.likelihoods.survival.event_times import Spells, at_or_before, running_sums
 from core.models.kind import ModelSpec
 from core.models.regression.problem import RowChoice
 from core.models.regression.response_model import LevelName

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import linalg, special
 
 from core.arrays import Indices, Vector
-from core.likelihoods.cox import CoxLikelihood
-from core.likelihoods.event_times import Spells, just_before, number_at_risk, product_limit
+from core.likelihoods.survival.cox import CoxLikelihood
+from core.likelihoods.survival.event_times import Spells, just_before, number_at_risk, product_limit
 from core.linalg.design import Design
 from core.linalg.strips import Strip, StripMatrix
 from core.linalg.transform import BlockTransform

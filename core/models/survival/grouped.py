@@ -13,7 +13,7 @@ from core.errors import InputError, blaming, quoted
 from core.formula.frame import ModelFrame
 from core.formula.parser import parse_formula
 from core.formula.tree import Node
-from core.likelihoods.event_times import Spells, before
+from core.likelihoods.survival.event_times import Spells, before
 from core.models.regression.censored.spells import SurvivalReader
 from core.models.regression.censored.strata import Strata
 from core.plots import marks

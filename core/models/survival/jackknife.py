@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from core.arrays import Matrix, Vector
-from core.likelihoods.event_times import Spells, at_or_before, just_before, product_limit, running_sums
+from core.likelihoods.survival.event_times import Spells, at_or_before, just_before, product_limit, running_sums
 
 Estimand: TypeAlias = Literal["rmst", "survival", "incidence"]
 

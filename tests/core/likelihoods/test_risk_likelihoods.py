@@ -7,10 +7,10 @@ import pytest
 from scipy.special import logsumexp
 
 from core.likelihoods import cox
-from core.likelihoods.concordance import concordance
-from core.likelihoods.cox import CoxLikelihood
-from core.likelihoods.event_times import Spells
-from core.likelihoods.piecewise import PiecewiseLikelihood
+from core.likelihoods.survival.concordance import concordance
+from core.likelihoods.survival.cox import CoxLikelihood
+from core.likelihoods.survival.event_times import Spells
+from core.likelihoods.survival.piecewise import PiecewiseLikelihood
 from core.linalg.design import Design
 from core.linalg.strips import Strip, StripMatrix
 from core.linalg.symmetric import DenseInverse, Entries

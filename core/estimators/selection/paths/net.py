@@ -11,10 +11,10 @@ from core.estimators.selection.columns import Columns, rough_intercepts, row_wei
 from core.estimators.selection.paths import net_kernels as kernels
 from core.estimators.selection.paths.solver import MOST_WORKING_COLUMNS, Stretch, loose_precision
 from core.estimators.selection.paths.sparsity import Sparsity
-from core.likelihoods.cox import CoxLikelihood
 from core.likelihoods.families.exponential import Binomial, Poisson
 from core.likelihoods.glm import GlmLikelihood
 from core.likelihoods.likelihood import Likelihood
+from core.likelihoods.survival.cox import CoxLikelihood
 
 _LEVELS_AT_ONCE = 25
 

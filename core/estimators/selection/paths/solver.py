@@ -14,8 +14,8 @@ from core.errors import InputError
 from core.estimators.selection.columns import Columns, rough_intercepts
 from core.estimators.selection.integrated import Integrated
 from core.estimators.selection.paths.sparsity import PathPenalty, Sparsity, jittered
-from core.likelihoods.cox import CoxLikelihood, Hazards, RiskMeans
 from core.likelihoods.likelihood import Likelihood
+from core.likelihoods.survival.cox import CoxLikelihood, Hazards, RiskMeans
 from core.linalg.design import Design
 from core.linalg.strips import Strip, StripMatrix
 from core.linalg.transform import BlockTransform

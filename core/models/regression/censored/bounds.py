@@ -13,8 +13,8 @@ from core.formula.evaluate import check_number
 from core.formula.frame import ModelFrame
 from core.formula.operators import as_number
 from core.formula.tree import Call, Name, Node
-from core.likelihoods.censored import Bounds
 from core.likelihoods.family import Family
+from core.likelihoods.survival.censored import Bounds
 from core.models.regression.censored.spells import SurvivalReader
 from core.models.regression.outcomes.response import SIMULATED
 from core.stored import Storable

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from core.arrays import Indices, Matrix, Vector
-from core.likelihoods.concordance import compared_sets, concordance
-from core.likelihoods.event_times import Spells, at_or_before, before, censoring_curve
+from core.likelihoods.survival.concordance import compared_sets, concordance
+from core.likelihoods.survival.event_times import Spells, at_or_before, before, censoring_curve
 
 _N_TIMES = 50
 _LAST_QUANTILE = 0.9

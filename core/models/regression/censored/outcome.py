@@ -12,12 +12,12 @@ from core.data import Data, Schema
 from core.errors import InputError, quoted
 from core.formula.frame import ModelFrame
 from core.formula.tree import Node
-from core.likelihoods.censored import Bounds, CensoredLikelihood
-from core.likelihoods.event_times import Spells, censoring_curve
 from core.likelihoods.families.continuous import LogNormal
 from core.likelihoods.families.lifetimes import Lifetime
 from core.likelihoods.family import Distribution, Family
 from core.likelihoods.links import LOG, LOGIT, Link
+from core.likelihoods.survival.censored import Bounds, CensoredLikelihood
+from core.likelihoods.survival.event_times import Spells, censoring_curve
 from core.models.regression.censored.bounds import BoundsReader, SpellBounds, StayBounds
 from core.models.regression.censored.measures import survival_measures
 from core.models.regression.fitted import RegressionFit

@@ -14,7 +14,7 @@ from core.formula.evaluate import check_expression, check_number
 from core.formula.frame import ModelFrame
 from core.formula.tree import Call, Name, Node, unbracketed
 from core.levels import is_text
-from core.likelihoods.event_times import Spells
+from core.likelihoods.survival.event_times import Spells
 from core.result import Notice
 from core.stored import Storable
 

@@ -9,8 +9,8 @@ import polars as pl
 from scipy import sparse
 
 from core.arrays import Indices, Matrix, Vector
-from core.likelihoods.cox import RiskMeans
-from core.likelihoods.event_times import at_or_before, running_sums
+from core.likelihoods.survival.cox import RiskMeans
+from core.likelihoods.survival.event_times import at_or_before, running_sums
 from core.models.regression.censored.strata import Strata
 from core.models.regression.outcomes.outcome import Evaluated
 from core.numerics.wald import critical_value

@@ -12,8 +12,8 @@ from core.data import Data
 from core.errors import InputError
 from core.formula.frame import ModelFrame
 from core.formula.tree import Node
-from core.likelihoods.event_times import Spells, runs
-from core.likelihoods.risk_sets import RiskSets
+from core.likelihoods.survival.event_times import Spells, runs
+from core.likelihoods.survival.risk_sets import RiskSets
 from core.models.regression.censored.spells import SurvivalReader
 from core.models.regression.censored.strata import Strata
 from core.models.regression.problem import RowChoice

@@ -10,7 +10,7 @@ from core.arrays import Indices, Matrix, Vector
 from core.data import Data
 from core.errors import InputError
 from core.formula.frame import ModelFrame
-from core.likelihoods.event_times import at_or_before, before, running_sums
+from core.likelihoods.survival.event_times import at_or_before, before, running_sums
 from core.linalg.symmetric import Inverse
 from core.models.regression.cox.event_time_rows import original, repeated, with_columns
 from core.models.regression.cox.proportional_hazards import proportional_hazards_plot, term_directions

@@ -13,10 +13,10 @@ from core.data import Schema
 from core.errors import InputError, quoted
 from core.formula.frame import ModelFrame
 from core.formula.tree import Name, Node
-from core.likelihoods.concordance import compared_sets, concordance
-from core.likelihoods.cox import CoxLikelihood, Hazards, Ties
-from core.likelihoods.event_times import Spells
 from core.likelihoods.links import LOG, Link
+from core.likelihoods.survival.concordance import compared_sets, concordance
+from core.likelihoods.survival.cox import CoxLikelihood, Hazards, Ties
+from core.likelihoods.survival.event_times import Spells
 from core.models.regression.censored.measures import survival_measures
 from core.models.regression.censored.spells import SurvivalReader
 from core.models.regression.censored.strata import Strata

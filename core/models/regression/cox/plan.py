@@ -12,7 +12,7 @@ from core.errors import InputError
 from core.estimators.likelihood_fit import starting_point
 from core.estimators.newton import Prior, maximise
 from core.formula.tree import Name, Node
-from core.likelihoods.cox import FEWEST_LARGE_ROWS, CoxLikelihood, CoxObjective, Ties, centred
+from core.likelihoods.survival.cox import FEWEST_LARGE_ROWS, CoxLikelihood, CoxObjective, Ties, centred
 from core.linalg.rank import independent_columns
 from core.linalg.symmetric import Entries, Symmetric
 from core.models.regression.censored.spells import SurvivalReader

@@ -7,8 +7,8 @@ import polars as pl
 from scipy import linalg, sparse, special
 
 from core.arrays import Matrix, Vector
-from core.likelihoods.cox import CoxLikelihood, RiskMeans
-from core.likelihoods.event_times import just_before, number_at_risk, product_limit
+from core.likelihoods.survival.cox import CoxLikelihood, RiskMeans
+from core.likelihoods.survival.event_times import just_before, number_at_risk, product_limit
 from core.linalg.symmetric import Inverse
 from core.numerics.splines import linear_beyond
 from core.numerics.wald import interval

@@ -11,8 +11,8 @@ from core.arrays import Indices, Mask, Vector
 from core.errors import InputError, quoted, suggestion
 from core.estimators.selection.columns import Columns, dense_columns, duplicates, of_terms, with_shifts
 from core.formula.tree import Name
-from core.likelihoods.cox import CoxLikelihood
 from core.likelihoods.rows import RowLikelihood
+from core.likelihoods.survival.cox import CoxLikelihood
 from core.linalg.design import Design
 from core.models.regression.problem import Plan, Problem
 from core.result import Notice

@@ -5,7 +5,7 @@ import pytest
 from benchmarks.survival_coverage import true_gain
 from core import catalogue
 from core.errors import InputError
-from core.likelihoods.event_times import Spells
+from core.likelihoods.survival.event_times import Spells
 from core.models.survival.jackknife import Jackknife
 from core.progress import Run
 from examples.survival import trial

@@ -17,9 +17,9 @@ import numpy as np
 from scipy import sparse
 
 from core.arrays import Indices, Matrix, Vector
-from core.likelihoods.event_times import Spells
 from core.likelihoods.likelihood import Likelihood, RowDerivatives
-from core.likelihoods.risk_sets import RiskSets
+from core.likelihoods.survival.event_times import Spells
+from core.likelihoods.survival.risk_sets import RiskSets
 from core.linalg.design import Design
 from core.linalg.objective import Expansion, Objective
 from core.linalg.strips import Strip

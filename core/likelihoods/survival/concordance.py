@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from core.arrays import Indices, Mask, Matrix, Vector
-from core.likelihoods.event_times import Spells
-from core.likelihoods.risk_sets import RiskSets
+from core.likelihoods.survival.event_times import Spells
+from core.likelihoods.survival.risk_sets import RiskSets
 from core.numerics.compiled import kernel
 from core.numerics.threads import in_parallel
 

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from core.arrays import Indices, Mask, Matrix, Vector
-from core.likelihoods.event_times import Spells, censoring_curve, just_before
+from core.likelihoods.survival.event_times import Spells, censoring_curve, just_before
 from core.linalg.strips import Strip
 from core.numerics.compiled import kernel
 from core.numerics.threads import in_parallel, lanes

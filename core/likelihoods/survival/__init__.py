@@ -1,0 +1,1 @@
+"""Likelihoods of times to events: partial, piecewise exponential and censored."""
