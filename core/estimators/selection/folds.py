@@ -9,8 +9,8 @@ import numpy as np
 from core.arrays import Indices, Matrix, Vector
 from core.errors import InputError
 from core.estimators.selection.columns import row_weights
+from core.estimators.selection.compiled import Compiled
 from core.estimators.selection.integrated import Integrated
-from core.estimators.selection.paths.net import compiled_rows, values_of
 from core.likelihoods.likelihood import Likelihood
 from core.likelihoods.rows import RowLikelihood
 from core.progress import Progress
@@ -86,11 +86,20 @@ class HeldOut:
     def __init__(self, whole: Likelihood, trained: Likelihood, split: Split) -> None:
         self._is_joint = not isinstance(whole, RowLikelihood)
         self.rows = np.concatenate([split.train, split.test]) if self._is_joint else split.test
-        """Those whose predictors `value` takes."""
+        """Those whose predictors `values` takes."""
         self._scored, self._trained = whole.take(self.rows), trained
         self.weight = float(row_weights(whole)[split.test].sum())
+        compiled = [Compiled.of(each) for each in (self._scored, trained)[: 1 + self._is_joint]]
+        self._compiled = list(filter(None, compiled)) if all(compiled) else []
 
-    def value(self, predictors: Matrix) -> float:
+    def values(self, predictors: Matrix) -> Vector:
+        """For a stack of predictors."""
+        if not self._compiled:
+            return np.array([self._value(each) for each in predictors])
+        scored, *trained = (each.values(predictors) for each in self._compiled)
+        return scored - trained[0] if trained else scored
+
+    def _value(self, predictors: Matrix) -> float:
         if not self._is_joint:
             return self._scored.value(predictors)
         own = np.ascontiguousarray(predictors[:, : len(self._trained.weights)])
@@ -98,17 +107,6 @@ class HeldOut:
             point = self._trained.point(own)
             return self._scored.value_under(point, predictors) - point.value if point else np.nan
         return self._scored.value(predictors) - self._trained.value(own)
-
-    def values(self, predictors: Matrix) -> Vector:
-        """For a stack of predictors."""
-        scored = compiled_rows(self._scored)
-        trained = compiled_rows(self._trained) if self._is_joint else None
-        if scored is None or (self._is_joint and trained is None):
-            return np.array([self.value(each) for each in predictors])
-        found = values_of(scored, predictors[:, 0]) * row_weights(self._scored).sum()
-        if trained:
-            found -= values_of(trained, predictors[:, 0, : len(trained.y)]) * self._trained.weights.sum()
-        return found
 
 
 def mean_and_error(values: Matrix, weights: Vector) -> tuple[Vector, Vector]:

@@ -46,8 +46,14 @@ class RiskSets:
         )
         self._shares = np.ones(len(self._cells))
         self._uncensored = np.zeros(0)
-        if (spells.cause > 1).any():
+        self.has_lingering = bool((spells.cause > 1).any())
+        if self.has_lingering:
             self._add_lingering(spells, np.zeros(len(keys), int) if strata is None else strata, weights)
+
+    @cached_property
+    def last(self) -> Indices:
+        """The last slot at which each row is at risk; `n_slots` if there is none."""
+        return np.where(self.end + self.dies > self.first, self.end + self.dies - 1, self.n_slots).astype(np.intp)
 
     @cached_property
     def incidence(self) -> sparse.csr_array:

@@ -16,6 +16,7 @@ from core.formula.tree import Name
 from core.likelihoods.survival.event_times import at_or_before
 from core.models.multistate.hazard_model import ENTRY, TRANSITION, HazardFit, renumbered
 from core.models.multistate.probabilities import CumulativeHazards, StateSpace, by_magnitude
+from core.models.refittable import Refittable
 from core.models.regression.cox.event_time_rows import original
 from core.models.regression.outcomes.predictions import prediction_rows
 from core.models.regression.plots.smooths import smooth_plot
@@ -28,12 +29,10 @@ from core.plots.thinning import evenly
 from core.progress import Run
 from core.result import (
     Capability,
-    Fitted,
     Notice,
     Prediction,
     PredictionOptions,
     PredictionType,
-    Result,
     VegaLite,
     tidy,
 )
@@ -47,7 +46,7 @@ _PLOTTED_TIMES = 60
 
 
 @dataclass(frozen=True, eq=False)
-class MultistateFit(Fitted):
+class MultistateFit(Refittable):
     spec: "MultistateSpec"
     states: list[str]
     initial: int
@@ -82,9 +81,6 @@ class MultistateFit(Fitted):
     @property
     def resampling_unit(self) -> str:
         return self.spec.id
-
-    def refit(self, data: Data, run: Run) -> Result:
-        return self.spec.fit(data, run)
 
     def predict(self, data: Data, options: PredictionOptions) -> Prediction:
         """From each state at the origin, with the row's covariates held fixed."""

@@ -9,7 +9,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 import polars as pl
 from pydantic import Field, model_validator
-from scipy import stats
+from scipy import special
 
 from core.arrays import Matrix, Vector
 from core.data import Data, Schema
@@ -119,10 +119,14 @@ class GraphSelectionSpec(ModelSpec):
 
     def _by_discovery_rate(self, entries: Vector, n_rows: int) -> float:
         """Between independent Gaussian variables, the squared correlation has a beta distribution."""
-        null, rate = stats.beta(0.5, n_rows / 2 - 1, scale=n_rows), self.false_discovery_rate or 0.05
-        candidates = -np.sort(-entries[entries > null.isf(rate)])
-        passing = np.flatnonzero(null.sf(candidates) <= rate * np.arange(1, len(candidates) + 1) / len(entries))
-        return float(null.isf(rate * (passing[-1] + 1 if len(passing) else 1) / len(entries)))
+        rate, count = self.false_discovery_rate or 0.05, len(entries)
+        # The counts fall to the largest that passes its own threshold.
+        kept = entries
+        while True:
+            level = n_rows * float(special.betainccinv(0.5, n_rows / 2 - 1, rate * max(len(kept), 1) / count))
+            if len(passing := kept[kept >= level]) == len(kept):
+                return level
+            kept = passing
 
 
 def _standardised(frame: ModelFrame, names: list[str]) -> Matrix:

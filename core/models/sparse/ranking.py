@@ -17,12 +17,13 @@ from core.formula.frame import ModelFrame
 from core.formula.parser import parse_formula
 from core.formula.tree import Name
 from core.models.kind import ModelSpec
+from core.models.refittable import Refittable
 from core.models.regression.fitted import RegressionFit
 from core.models.regression.spec import RegressionSpec
 from core.plots.fields import Axis
 from core.plots.marks import intervals, lines
 from core.progress import Run
-from core.result import Capability, Fitted, Prediction, PredictionOptions, PredictionType, Result, tidy
+from core.result import Capability, Prediction, PredictionOptions, PredictionType, Result, tidy
 from core.spec import ColumnName, FormulaText, Source
 from core.terms.requests import PredictorRequest
 
@@ -166,7 +167,7 @@ class RankingSpec(ModelSpec):
 
 
 @dataclass(frozen=True, eq=False)
-class RankingFit(Fitted):
+class RankingFit(Refittable):
     spec: RankingSpec
     competitors: list[str]
     regression: RegressionFit
@@ -179,11 +180,12 @@ class RankingFit(Fitted):
     def prediction_types(self) -> tuple[PredictionType, ...]:
         return tuple(each for each in self.regression.prediction_types if each != "terms")
 
+    @property
+    def frequency_column(self) -> str | None:
+        return self.regression.frequency_column
+
     def predict(self, data: Data, options: PredictionOptions) -> Prediction:
         return self.regression.predict(self.spec.with_contests(data, self.competitors), options)
-
-    def refit(self, data: Data, run: Run) -> Result:
-        return self.spec.fit(data, run)
 
     def log_score(self, data: Data) -> Vector:
         return self.regression.log_score(self.spec.with_contests(data, self.competitors))

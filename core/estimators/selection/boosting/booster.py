@@ -10,6 +10,7 @@ from core.arrays import Indices, Matrix, Vector
 from core.errors import NotConvergedError
 from core.estimators.selection.boosting.learners import BlockRequest, Learners, detrend
 from core.estimators.selection.columns import Columns, of_terms, row_weights
+from core.estimators.selection.compiled import Compiled
 from core.estimators.selection.folds import HeldOut, Split
 from core.estimators.selection.paths.solver import Solver
 from core.estimators.selection.paths.sparsity import Sparsity, jittered
@@ -21,8 +22,9 @@ from core.linalg.penalty import Penalty
 from core.linalg.strips import Strip, StripMatrix
 from core.linalg.transform import BlockTransform
 
-_MOST_HALVINGS = 40
+_LENGTHS = [0.5**halvings for halvings in range(40)]
 _LARGEST_GRAM = 1500
+_FEWEST_VECTORISED_ROWS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +97,7 @@ class Booster(ABC):
     def held_out(self) -> float:
         if self._scorer is None:
             return np.nan
-        return self._scorer.value(self._predictors[:, -len(self._scorer.rows) :])
+        return float(self._scorer.values(self._predictors[None, :, -len(self._scorer.rows) :])[0])
 
     @abstractmethod
     def _begin(self) -> None: ...
@@ -158,21 +160,20 @@ class _RowBooster(Booster):
         modelled = np.unique(learners.predictor[~is_intercept])
         self._members = [np.flatnonzero(learners.predictor == each) for each in modelled]
         self._constants = np.flatnonzero(is_intercept & ~np.isin(learners.predictor, modelled))
+        self._quickest = (self._n_train < _FEWEST_VECTORISED_ROWS and Compiled.of(likelihood)) or likelihood
         self.value, self._slopes, self._weights = self._evaluate(self._predictors)
 
     def advance(self) -> int:
         learners = self.learners
-        slopes = np.zeros_like(self._predictors)
-        slopes[:, : self._n_train] = self._slopes
-        gradient = learners.gradient(slopes)
+        gradient = learners.gradient(self._slopes)
         gains = learners.gains(gradient)
         offers = [self._offer(int(own[gains[own].argmax()]), gains, gradient) for own in self._members]
         _, learner, own, changes, effect = max(offers, key=lambda offer: offer[0])
-        move, shifts = np.zeros_like(self._predictors), self._newton_step()
+        move, shifts = np.zeros(self._predictors.shape), self._newton_step()
         move[learners.predictor[learner]] = effect
         move[learners.predictor[self._constants]] = shifts[:, None]
         # A step that would lower the likelihood, as the gradient of large counts does, is halved.
-        for length in 0.5 ** np.arange(_MOST_HALVINGS):
+        for length in _LENGTHS:
             predictors = self._predictors + length * move
             value, slopes, weights = self._evaluate(predictors)
             if value >= self.value - 1e-13 * abs(self.value) and np.isfinite(slopes).all():
@@ -187,7 +188,7 @@ class _RowBooster(Booster):
     def _evaluate(self, predictors: Matrix) -> tuple[float, Matrix, Matrix]:
         own = predictors[:, : self._n_train]
         with np.errstate(all="ignore"):
-            return self.likelihood.derivatives(own) if self._is_scaled else (*self.likelihood.slopes(own), own[:0])
+            return self.likelihood.derivatives(own) if self._is_scaled else (*self._quickest.slopes(own), own[:0])
 
     def _offer(self, learner: int, gains: Vector, gradient: Vector) -> tuple[float, int, Indices, Vector, Vector]:
         own, changes = self.learners.fit(learner, gradient)

@@ -77,14 +77,16 @@ class Learners:
         self.predictor = np.concatenate([columns.predictor, [each.predictor for each in requests]]).astype(np.intp)
 
     def gradient(self, slopes: Matrix) -> Vector:
-        """In the coefficients."""
+        """In the coefficients, from that in the training rows' predictors."""
+        if (n_tests := len(self.weights) - slopes.shape[1]) > 0:
+            slopes = np.hstack([slopes, np.zeros((len(slopes), n_tests))])
         products = np.dot(self.columns.values, slopes[0] if len(slopes) == 1 else slopes.T)
         linear = products if len(slopes) == 1 else products[np.arange(len(products)), self.columns.predictor]
         return np.concatenate([linear, self.design.multiply_transposed(slopes)]) if self._terms else linear
 
     def gains(self, gradient: Vector) -> Vector:
         linear = gradient[: len(self.columns)] ** 2 * self._inverse_lengths
-        return np.concatenate([linear, [block.fit(gradient)[0] for block in self.blocks]])
+        return np.concatenate([linear, [block.fit(gradient)[0] for block in self.blocks]]) if self.blocks else linear
 
     def fit(self, learner: int, gradient: Vector) -> tuple[Indices, Vector]:
         """The coefficients that this learner moves, and by how much."""
@@ -96,14 +98,13 @@ class Learners:
 
     def effect(self, learner: int, coefficients: Indices, changes: Vector) -> Vector:
         """On the learner's predictor, in every row."""
-        is_linear = coefficients < len(self.columns)
+        if learner < len(self.columns):
+            return np.asarray(changes[0] * self.columns.values[learner])
+        is_linear, request = coefficients < len(self.columns), self.requests[learner - len(self.columns)]
+        own = np.zeros(self._terms[request.term].size)
+        own[coefficients[~is_linear] - self._starts[request.term]] = changes[~is_linear]
         effect: Vector = np.dot(changes[is_linear], self.columns.values[coefficients[is_linear]])
-        if learner >= len(self.columns):
-            request = self.requests[learner - len(self.columns)]
-            own = np.zeros(self._terms[request.term].size)
-            own[coefficients[~is_linear] - self._starts[request.term]] = changes[~is_linear]
-            effect += self._terms[request.term].multiply(own)[request.predictor]
-        return effect
+        return np.asarray(effect + self._terms[request.term].multiply(own)[request.predictor])
 
     def _smooth(self, request: BlockRequest) -> Block:
         """With the constant, as in mboost, so that it counts among the degrees of freedom."""

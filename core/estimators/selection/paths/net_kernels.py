@@ -132,7 +132,7 @@ def _bend(rows: Rows, bends: Matrix, column: Vector, out: Vector) -> None:
 
 
 @kernel
-def _inform(rows: Rows, state: State, gram: Matrix, first: int) -> None:
+def _inform(rows: Rows, state: State, gram: Matrix, first: Any) -> None:
     """Fill in the information of the working columns from `first` on. With 0, at the current point."""
     now, values, bends = state.counters[0], state.values, state.bends
     if first == 0:

@@ -11,9 +11,10 @@ from scipy import sparse
 from core.arrays import Indices, Mask, Matrix, Vector
 from core.errors import InputError, NotConvergedError
 from core.estimators.selection.columns import Columns, row_weights
+from core.estimators.selection.compiled import Compiled
 from core.estimators.selection.integrated import Integrated
 from core.estimators.selection.paths.fusion import Contrasts, Levels, merge_chain, sets_of
-from core.estimators.selection.paths.net import NetSolver, compiled_rows
+from core.estimators.selection.paths.net import NetSolver
 from core.estimators.selection.paths.solver import MOST_WORKING_COLUMNS, Solver, Stretch
 from core.estimators.selection.paths.sparsity import PathPenalty, Sparsity, jittered
 from core.likelihoods.glm import GlmLikelihood
@@ -93,7 +94,7 @@ class Path:
         scaled = np.ones(len(task.columns), bool)
         for factor in recipe.levels if recipe.shape == "fused_group" else ():
             scaled[factor.columns] = False
-        self._compiled = compiled_rows(self.likelihood) if recipe.shape == "net" and recipe.factors.any() else None
+        self._compiled = Compiled.of(self.likelihood) if recipe.shape == "net" and recipe.factors.any() else None
         # Single precision halves the memory that a step reads, and is ample for a path that only ranks lambdas.
         is_single = is_loose and (self._compiled or task.columns.values.size >= _FEWEST_SINGLE_PRECISION_ENTRIES)
         dtype = np.float32 if is_single else np.float64

@@ -9,8 +9,7 @@ from pydantic import ValidationError
 from scipy import optimize, special, stats
 
 from core.errors import InputError
-from core.estimators.selection import folds
-from core.estimators.selection.paths import path
+from core.estimators.selection.compiled import Compiled
 from core.models.regression.selection.split_tests import SplitTests
 from tests.support.data import column, predict, regress, warning_codes
 from tests.support.reference import check_case, reference_cases
@@ -331,8 +330,7 @@ def test_the_compiled_path_is_that_of_the_general_solver(family, shape, alpha, m
         return penalized(data, f"{formula} + offset(o)", family, {"weights": "w"}, lambda_min_ratio=0.03, **fields)
 
     compiled = fit()
-    for module in (path, folds):
-        monkeypatch.setattr(module, "compiled_rows", lambda likelihood: None)
+    monkeypatch.setattr(Compiled, "of", lambda likelihood: None)
     general = fit()
     for name, tolerance in (("log_likelihood", 3e-3), ("cv_deviance", 1e-2)):
         np.testing.assert_allclose(*(each.tables["path"][name] for each in (compiled, general)), rtol=tolerance)
