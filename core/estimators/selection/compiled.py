@@ -44,7 +44,7 @@ class Compiled:
     def values(self, predictors: Matrix) -> Vector:
         """For a stack of predictors, of which only the first rows may be this likelihood's."""
         bends, etas = self.new_bends(), np.array(predictors[:, 0, : len(self.rows.y)], order="C")
-        return self.total * np.array([kernels.evaluate(self.rows, eta, bends) for eta in etas])
+        return np.array([self.total * kernels.evaluate(self.rows, eta, bends) for eta in etas])
 
 
 def _cox_rows(likelihood: CoxLikelihood, total: float) -> kernels.Rows | None:

@@ -8,27 +8,25 @@ where f_j = 1 - j / m for Efron and 1 for Breslow. Every derivative needs only t
 mean(w) f^a / (R + f D)^b, and so takes time linear in the rows.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
-from scipy import sparse
 
 from core.arrays import Indices, Matrix, Vector
 from core.likelihoods.likelihood import Likelihood, RowDerivatives
 from core.likelihoods.survival.event_times import Spells
+from core.likelihoods.survival.frailties import Frailties, FrailtyMeans
+from core.likelihoods.survival.risk_means import RiskMeans
 from core.likelihoods.survival.risk_sets import RiskSets
 from core.linalg.design import Design
 from core.linalg.objective import Expansion, Objective
 from core.linalg.strips import Strip
-from core.linalg.symmetric import DenseSymmetric, Inverse, Symmetric
+from core.linalg.symmetric import Inverse, Symmetric
 from core.numerics.compiled import kernel
-from core.numerics.threads import chunks
 
 Ties: TypeAlias = Literal["efron", "breslow"]
-_TABLE_ENTRIES = 4_000_000
 _FEWEST_COSTLY_ROWS = 3000
 FEWEST_LARGE_ROWS = 100_000
 _WIDEST_SAFE_RANGE = 100.0
@@ -177,11 +175,12 @@ class CoxObjective(Objective):
         self.likelihood, self.source = likelihood, design
         self.design = centred(design)
         self.is_costly = design.n_rows > max(_FEWEST_COSTLY_ROWS, design.size**3 / 1000)
+        self.frailties = Frailties.of(self.design, likelihood.risk_sets)
         self._latest: CoxExpansion | None = None
 
     def at(self, coefficients: Vector) -> "CoxExpansion":
         if self._latest is None or not np.array_equal(self._latest.coefficients, coefficients):
-            self._latest = CoxExpansion(self.design, self.likelihood, coefficients)
+            self._latest = CoxExpansion(self.design, self.likelihood, coefficients, self.frailties)
         return self._latest
 
     def near(self, coefficients: Vector) -> "CoxExpansion":
@@ -210,11 +209,13 @@ def _centred(strip: Strip) -> Strip:
 
 
 class CoxExpansion(Expansion):
-    def __init__(self, design: Design, likelihood: CoxLikelihood, coefficients: Vector) -> None:
+    def __init__(
+        self, design: Design, likelihood: CoxLikelihood, coefficients: Vector, frailties: Frailties | None
+    ) -> None:
         self.design, self.coefficients = design, coefficients
         self.predictor = design.predictors(coefficients)[0]
         self.hazards = Hazards(likelihood, self.predictor)
-        self.means = RiskMeans(design, self.hazards)
+        self.means = FrailtyMeans(frailties, self.hazards) if frailties else RiskMeans(design, self.hazards)
         self.value = self.hazards.value
 
     @cached_property
@@ -223,89 +224,8 @@ class CoxExpansion(Expansion):
 
     @cached_property
     def information(self) -> Symmetric:
-        return DenseSymmetric(self.means.information())
+        return self.means.symmetric()
 
     def log_determinant_gradient(self, inverse: Inverse) -> Vector:
         leverages, totals = self.means.leverages(inverse)
         return self.design.multiply_transposed((leverages - totals)[None])
-
-
-class RiskMeans:
-    """What needs the covariates' means over the risk sets. Wide designs go a block of columns at a time."""
-
-    def __init__(self, design: Design, hazards: Hazards) -> None:
-        self.design, self.hazards, self.sets = design, hazards, hazards.sets
-        self._moments = hazards.moments[:, :, None]
-
-    @cached_property
-    def cells(self) -> Any:
-        """The cells' sums of r x, in raw columns: sparse if that is much smaller."""
-        raw = self.design.raw
-        filled = self.sets.incidence.nnz * sum(strip.width for strip in raw.strips)
-        if self.sets.n_cells * raw.n_columns <= max(8 * filled, 100_000):
-            return self.sets.scatter(raw.strips, raw.n_columns, self.hazards.risks)
-        weighted = sparse.diags_array(self.hazards.risks) @ self.sets.incidence
-        return sparse.csc_array(weighted.T @ raw.to_sparse(0))
-
-    def blocks(self) -> Iterator[tuple[slice, Matrix, Matrix]]:
-        """Some raw columns, and their sums of r x over each slot's deaths and survivors."""
-        width = max(4, _TABLE_ENTRIES // max(self.sets.n_cells, 1))
-        for columns in chunks(slice(0, self.design.raw.n_columns), width):
-            block = self.cells[:, columns]
-            yield columns, *self.sets.spread(block.toarray(order="C") if sparse.issparse(block) else block.copy())
-
-    def weighted_means(self, deaths: Matrix, survivors: Matrix) -> Matrix:
-        """Each slot's weighted count of deaths times its mean."""
-        return np.asarray(self._moments[0] * survivors + self._moments[1] * deaths)
-
-    def hazard_means(self, deaths: Matrix, survivors: Matrix) -> tuple[Matrix, Matrix]:
-        """Each slot's hazard times its mean, as felt by a death and by a survivor."""
-        _, _, plain, mixed, squared, *_ = self._moments
-        return mixed * survivors + squared * deaths, plain * survivors + mixed * deaths
-
-    def information(self, multipliers: Vector | None = None, expected: Vector | None = None) -> Matrix:
-        """The sum of the slots' weighted covariances of x, each times its multiplier, as is `expected` if given."""
-        design, hazards = self.design, self.hazards
-        if expected is None:
-            expected = hazards.expected if multipliers is None else hazards.expected_under(multipliers)
-        raw = design.raw.cross_product(expected[None, None])
-        with np.errstate(all="ignore"):
-            for columns, deaths, survivors in self.blocks():
-                felt = self.hazard_means(deaths, survivors)
-                scaled = felt if multipliers is None else [part * multipliers[:, None] for part in felt]
-                raw[:, columns] -= self.cells.T @ self.sets.collect(*scaled)
-        return design.transform.cross_product_from_raw((raw + raw.T) / 2)
-
-    def leverages(self, inverse: Inverse) -> tuple[Vector, Vector]:
-        """For each row, its expected count's sum of (x - mean)'V(x - mean), and of that form's mean over the slot.
-
-        The first sums to tr(VH), and their difference is its derivative in the row's predictor.
-        """
-        design, hazards, sets, moments = self.design, self.hazards, self.sets, self.hazards.moments
-        covariance = design.transform.covariance_to_raw(inverse.block(np.arange(design.size)))
-        own, crossed = design.raw.row_covariances(covariance)[0, 0], np.zeros(design.n_rows)
-        forms = np.zeros((3, sets.n_slots))
-        for columns, deaths, survivors in self.blocks():
-            turned_deaths, turned_survivors = sets.spread(np.ascontiguousarray(self.cells @ covariance[:, columns]))
-            forms[0] += np.einsum("ij,ij->i", survivors, turned_survivors)
-            forms[1] += 2 * np.einsum("ij,ij->i", survivors, turned_deaths)
-            forms[2] += np.einsum("ij,ij->i", deaths, turned_deaths)
-            table = sets.collect(*self.hazard_means(turned_deaths, turned_survivors))
-            crossed += sets.gather(design.raw.strips, table, columns.start)
-        of_means = sets.row_sums((moments[6:9] * forms).sum(axis=0), (moments[5:8] * forms).sum(axis=0))
-        averaged = self.hazard_means(*(part[:, None] for part in sets.slot_sums(hazards.risks * own)))
-        of_rows = sets.row_sums(*(part[:, 0] for part in averaged))
-        return hazards.expected * own + hazards.risks * (of_means - 2 * crossed), hazards.risks * (of_rows - of_means)
-
-    def scores(self, groups: Indices) -> Matrix:
-        sets, likelihood = self.sets, self.hazards.likelihood
-        shape, rows = (int(groups.max()) + 1, len(groups)), np.arange(len(groups))
-        at_risk = sparse.csr_array((self.hazards.risks, (groups, rows)), shape=shape) @ sets.incidence
-        slots = sets.end[sets.deaths]
-        shares = likelihood.weights[sets.deaths] / likelihood.slot_weights[slots]
-        dying = sparse.csr_array((shares, (groups[sets.deaths], slots)), shape=(shape[0], sets.n_slots))
-        raw = np.empty((shape[0], self.design.raw.n_columns))
-        for columns, *sums in self.blocks():
-            raw[:, columns] = at_risk @ sets.collect(*self.hazard_means(*sums)) - dying @ self.weighted_means(*sums)
-        centring = self.design.transform.from_raw(raw.T).T
-        return np.asarray(self.design.grouped_sums(self.hazards.residuals[None], groups) + centring)

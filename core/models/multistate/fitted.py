@@ -1,6 +1,6 @@
 """A fitted multistate model: transition probabilities, and the tables and plots that are built on request."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -14,7 +14,8 @@ from core.errors import InputError
 from core.formula.frame import ModelFrame
 from core.formula.tree import Name
 from core.likelihoods.survival.event_times import at_or_before
-from core.models.multistate.hazard_model import ENTRY, TRANSITION, HazardFit, renumbered
+from core.models.multistate.hazard_fit import HazardFit
+from core.models.multistate.hazard_model import ENTRY, TRANSITION
 from core.models.multistate.probabilities import CumulativeHazards, StateSpace, by_magnitude
 from core.models.refittable import Refittable
 from core.models.regression.cox.event_time_rows import original
@@ -60,7 +61,7 @@ class MultistateFit(Refittable):
 
     @property
     def capabilities(self) -> frozenset[Capability]:
-        return frozenset(["refit", "predict"])
+        return frozenset(["refit", "predict"] if self.spec.stop_lower else ["refit", "predict", "validate"])
 
     @property
     def prediction_types(self) -> tuple[PredictionType, ...]:
@@ -106,13 +107,10 @@ class MultistateFit(Refittable):
             sources, readings = np.array([self.initial]), np.isin(np.arange(size), sources)[:, None] * 1.0
         else:
             readings = np.eye(size)
-        found = {
-            key: self._read(frame.data.take(np.array([row])), times, readings, frame.warnings, random=random)
-            for key, row in cases.items()
-        }
-        values = np.array([found[key][:, :, sources] for key in keys]).reshape(
-            len(keys), 2, len(times), len(sources), len(readings.T)
-        )
+        distinct = frame.data.take(np.array(list(cases.values()), int))
+        found = dict(zip(cases, self._read(distinct, times, readings, frame.warnings, random=random), strict=True))
+        values = np.array([found[key] for key in keys]).reshape(len(keys), 2, len(times), size, len(readings.T))
+        values = values[:, :, :, sources]
         estimates, errors = values.transpose(1, 3, 4, 2, 0).reshape(
             2, len(sources) * len(readings.T) * len(times), len(keys)
         )
@@ -126,6 +124,15 @@ class MultistateFit(Refittable):
                 Notice("extrapolation", f"Follow-up ends at {self.follow_up:g}, before some of the times.")
             )
         return Prediction(prediction_rows(frame, parts, **labels), list(dict.fromkeys(frame.warnings)))
+
+    def validate(self, training: Data, held_out: Data) -> dict[str, float]:
+        """The transitions' concordances, weighted by their events; and the mean log-likelihood of a spell."""
+        frame, histories, kept = self.spec.read(held_out)
+        rows = [(part, part.model.rows(frame.data, histories.among(self.states), kept)) for part in self._parts]
+        shares, events, values = np.array([part.scores(own) for part, own in rows if len(own)]).reshape(-1, 3).T
+        weights = events * np.isfinite(shares)
+        measures = {"concordance": float(np.nansum(shares * weights) / weights.sum()) if weights.any() else np.nan}
+        return measures if self.spec.baseline == "cox" else measures | {"log_score": float(values.sum() / kept.sum())}
 
     def table(self, name: str, data: Data, run: Run) -> pl.DataFrame:
         if name == "cumulative_hazards":
@@ -196,50 +203,50 @@ class MultistateFit(Refittable):
         names = {node.name for each in inputs for node in each.walk() if isinstance(node, Name)}
         return ModelFrame(data, inputs, memory), [name for name in data.frame.columns if name in names]
 
-    def _read(self, row: Data, times: Vector, readings: Matrix, warnings: list[Notice], *, random: bool) -> Matrix:
-        """Estimates and errors of sums of probabilities, of shape (2, times, starting states, readings)."""
+    def _read(
+        self, rows: Data, times: Vector, readings: Matrix, warnings: list[Notice], *, random: bool
+    ) -> Iterator[Matrix]:
+        """Each row's estimates and errors of sums of probabilities, of shape (2, times, starting states, readings)."""
         distinct, which = np.unique(times, return_inverse=True)
-        pairs = [self._probabilities(parts, row, distinct, warnings, random=random) for parts in self.imputations]
-        estimates = np.array([probabilities @ readings for probabilities, _ in pairs])
-        errors = np.sqrt(
-            np.maximum([np.einsum("tabc,br,cr->tar", spread, readings, readings) for _, spread in pairs], 0)
-        )
-        if self._parts[0].fit.covariance is None:
-            errors[:] = np.nan
-        return _pooled(estimates, errors)[:, which]
+        found = [self._probabilities(parts, rows, distinct, warnings, random=random) for parts in self.imputations]
+        for pairs in zip(*found, strict=True):
+            estimates = np.array([probabilities @ readings for probabilities, _ in pairs])
+            variances = np.array([(spread @ readings * readings).sum(axis=2) for _, spread in pairs])
+            errors = np.sqrt(np.maximum(variances, 0)) if self._parts[0].fit.covariance else variances * np.nan
+            yield _pooled(estimates, errors)[:, which]
 
     def _probabilities(
-        self, parts: Sequence[HazardFit], row: Data, times: Vector, warnings: list[Notice], *, random: bool
-    ) -> tuple[Matrix, Matrix]:
-        def hazards(entries: Vector, grid: Vector) -> list[CumulativeHazards]:
-            found: list[CumulativeHazards] = []
-            for part in parts:
-                own, notices = part.cumulative(row, entries, grid, random=random)
-                found.append(renumbered(own, sum(len(each.transitions) for each in found)))
-                warnings.extend(notices)
-            return found
+        self, parts: Sequence[HazardFit], rows: Data, times: Vector, warnings: list[Notice], *, random: bool
+    ) -> Iterator[tuple[Matrix, Matrix]]:
+        firsts = np.cumsum([0, *(len(part.model.transitions) for part in parts[:-1])])
+
+        def hazards(entries: Vector, grid: Vector) -> Iterator[list[CumulativeHazards]]:
+            for own in zip(
+                *(part.cumulative(rows, entries, grid, warnings, random=random) for part in parts), strict=True
+            ):
+                yield [replace(each, transitions=each.transitions + at) for each, at in zip(own, firsts, strict=True)]
+
+        def renewed(span: float, positions: Vector) -> Iterator[tuple[Matrix, Matrix]]:
+            halves, reset = np.linspace(0, span, 2 * _CELLS + 1), parts[0].model.reset
+            for found in hazards(self.origin + np.append(0, halves[1::2]), halves + (0 if reset else self.origin)):
+                yield self._space.semi_markov(found, positions, reset=reset)
 
         if self._is_markov:
             breaks = np.unique(np.concatenate([part.breaks for part in parts]))
             breaks = breaks[(breaks > self.origin) & (breaks < times[-1])]
             grid = np.unique(np.concatenate([[self.origin], breaks[evenly(len(breaks), _MOST_STEPS)], times]))
-            return self._space.markov(hazards(grid[:1], grid), at_or_before(grid, times) - 1)
-        results, reset = [], parts[0].model.reset
-        for span, positions in by_magnitude(times - self.origin):
-            halves = np.linspace(0, span, 2 * _CELLS + 1)
-            found = hazards(self.origin + np.append(0, halves[1::2]), halves + (0 if reset else self.origin))
-            results.append(self._space.semi_markov(found, positions, reset=reset))
-        return np.concatenate([each for each, _ in results]), np.concatenate([each for _, each in results])
+            yield from (self._space.markov(found, at_or_before(grid, times) - 1) for found in hazards(grid[:1], grid))
+            return
+        for runs in zip(*(renewed(*run) for run in by_magnitude(times - self.origin)), strict=True):
+            yield np.concatenate([each for each, _ in runs]), np.concatenate([each for _, each in runs])
 
     def _cumulative_hazards(self, level: float) -> pl.DataFrame:
         tables = []
         for fits in zip(*self.imputations, strict=True):
             model = fits[0].model
             grid = np.linspace(0 if model.reset else self.origin, fits[0].breaks.max(), 101)
-            found = [
-                fit.cumulative(Data(self.typical), self.typical[ENTRY].to_numpy(), grid, random=False)[0]
-                for fit in fits
-            ]
+            typical, entry = Data(self.typical), self.typical[ENTRY].to_numpy()
+            found = [next(fit.cumulative(typical, entry, grid, [], random=False)) for fit in fits]
             errors = np.sqrt([each.noise + np.square(each.slopes).sum(axis=3) for each in found])
             estimate, error = _pooled(np.array([each.values for each in found]), errors).reshape(2, -1)
             with np.errstate(all="ignore"):

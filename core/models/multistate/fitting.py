@@ -11,7 +11,8 @@ from core.errors import FitError, InputError, suggestion
 from core.formula.frame import ModelFrame
 from core.formula.operators import as_number
 from core.models.multistate.fitted import MultistateFit
-from core.models.multistate.hazard_model import ENTRY, EPISODE, HazardFit, HazardModel, with_terms
+from core.models.multistate.hazard_fit import HazardFit
+from core.models.multistate.hazard_model import ENTRY, EPISODE, HazardModel, with_terms
 from core.models.multistate.histories import Histories, named
 from core.models.multistate.report import (
     MARKOV_LEVEL,

@@ -151,6 +151,12 @@ class Histories:
             raise InputError(f"There may be at most {MOST_TRANSITIONS} transitions, with different names.", field="to")
         return found
 
+    def among(self, states: list[str]) -> "Histories":
+        """Numbered by these states, after which come any others."""
+        states = list(dict.fromkeys([*states, *self.states]))
+        codes = np.array([*map(states.index, self.states), -1])
+        return replace(self, states=states, source=codes[self.source], target=codes[self.target])
+
     def with_stops(self, stops: Vector) -> "Histories":
         """The spells that follow at once start at the new stops."""
         earlier, later = (rows[self.touches] for rows in self.pairs)

@@ -19,6 +19,7 @@ from core.likelihoods.links import LOG, Link
 from core.likelihoods.rows import RowLikelihood
 from core.likelihoods.survival.event_times import Spells, at_or_before, before
 from core.likelihoods.survival.piecewise import PieceOfSpell, PiecewiseLikelihood
+from core.likelihoods.survival.risk_sets import RiskSets
 from core.models.regression.censored.spells import SurvivalReader
 from core.models.regression.censored.strata import Strata
 from core.models.regression.cox.event_time_rows import CopiedFrame, repeated, with_columns
@@ -122,7 +123,9 @@ class PieceRows(RowChoice):
             cells = first[rows] + numbers
         else:
             strata = self.pieces.places[0]
-            members = np.unique(strata[last], return_index=True)[1]
+            # Any spell of a stratum will do for its cells, as only differences among them count.
+            members = np.zeros(strata[-1] + 1, int)
+            members[strata[last]] = np.arange(len(last))
             rows, cells = np.append(np.arange(len(whole)), members[strata]), np.append(last, np.arange(len(strata)))
             copies = whole.data.take(rows)
         return CopiedFrame(self.pieces.placed(copies, cells), [*variables, *self.required], whole, rows)
@@ -167,6 +170,18 @@ class PiecewiseOutcome(Outcome):
         exposure = np.where(cells == last[rows], spells.stop[rows], high[cells]) - np.maximum(start[rows], low[cells])
         response = {"y": spells.event[rows] * 1.0 * (cells == last[rows]), "exposure": exposure}
         return _SplitLikelihood(PieceOfSpell(), response, weights)
+
+    def compared(self, at: Evaluated) -> tuple[RiskSets, Vector]:
+        """The rows as a Cox model would have them, and predictors that rank those at risk together."""
+        pieces, frame, eta = self.rows.pieces, cast("CopiedFrame", at.frame), at.predictors[0]
+        spells, (strata, places) = pieces.reader.read(frame.whole), pieces.places
+        first, last = pieces.spanned(frame.whole, spells)
+        if not self.rows.is_split:
+            return RiskSets(spells, strata[last], np.ones(len(last))), eta[: len(last)] - eta[len(last) :][last]
+        rows, cells = frame.sources, frame.data.frame.get_column(_CELL).to_numpy()
+        start = np.where(cells == first[rows], cast("Vector", spells.start)[rows], pieces.edges[places[cells]])
+        stop = np.where(cells == last[rows], spells.stop[rows], pieces.edges[places[cells] + 1])
+        return RiskSets(Spells(stop, spells.cause[rows] * (cells == last[rows]), start), cells, np.ones(len(rows))), eta
 
     def ratio_type(self, parameter: str) -> str:
         return "hazard"

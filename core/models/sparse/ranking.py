@@ -182,7 +182,7 @@ class RankingFit(Refittable):
 
     @property
     def frequency_column(self) -> str | None:
-        return self.regression.frequency_column
+        return None if self.spec.family == "gaussian" else self.spec.weights
 
     def predict(self, data: Data, options: PredictionOptions) -> Prediction:
         return self.regression.predict(self.spec.with_contests(data, self.competitors), options)

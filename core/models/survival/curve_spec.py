@@ -1,7 +1,8 @@
 """The request for survival curves."""
 
 from dataclasses import replace
-from typing import Annotated, Literal
+from itertools import product
+from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -13,22 +14,30 @@ from core.errors import InputError, blaming, quoted
 from core.formula.frame import ModelFrame
 from core.formula.tree import Name
 from core.likelihoods.survival.event_times import Spells, at_or_before, running_sums
-from core.models.kind import ModelSpec
 from core.models.regression.problem import RowChoice
 from core.models.regression.response_model import LevelName
 from core.models.survival.curves import Counts, log_interval, log_rank
-from core.models.survival.grouped import GroupedResponse, Times, count_at_risk, curves_over_risk_table
+from core.models.survival.grouped import (
+    CurvesFit,
+    CurvesSpec,
+    GroupedResponse,
+    Times,
+    count_at_risk,
+    curves_over_risk_table,
+    stacked,
+)
 from core.numerics.wald import interval, wald_columns
 from core.plots.fields import Axis
 from core.progress import Run
 from core.result import Notice, Result, VegaLite, tidy
 from core.spec import ColumnName, FormulaText, Source
 
+_Curve: TypeAlias = dict[str, Vector]
 EVENT_FREE = "event_free"
 _MOST_CURVE_ROWS = 10_000_000
 
 
-class SurvivalCurveSpec(ModelSpec):
+class SurvivalCurveSpec(CurvesSpec):
     """Kaplan-Meier, Nelson-Aalen and Aalen-Johansen curves, with medians, restricted means and log-rank tests."""
 
     title = "Survival curves"
@@ -65,25 +74,18 @@ class SurvivalCurveSpec(ModelSpec):
                 schema.use_number(self.weights)
 
     def fit(self, data: Data, run: Run) -> Result:
-        response = GroupedResponse.parse(self.formula, self.censored)
-        rows = RowChoice(Name(self.weights, backticked=True) if self.weights else None)
-        frame = rows.frame(data, response.variables)
-        response = response.learn(frame)
-        spells, weights, causes = response.reader.read(frame), rows.weights_of(frame), response.reader.causes or []
-        if len(frame) * (len(causes) + 1) > _MOST_CURVE_ROWS and len(causes) > 1:
-            raise InputError(
-                f"{len(causes)} causes are too many for {len(frame):,} rows. Merge some.", code="too_large"
-            )
-        groups = {label: (spells.take(own), weights[own]) for label, own in response.members(frame, spells).items()}
+        response, frame, spells, weights, groups = self._read(data)
         counts = {label: Counts(*group) for label, group in groups.items()}
         horizon = self.horizon or min(float(each.times[-1]) for each in counts.values())
-        curves = {label: _curves(label, each, causes, run.level) for label, each in counts.items()}
-        reported = [
-            curve if self.times is None else _at_times(curve, groups[label], np.unique(self.times))
-            for label, own in curves.items()
-            for curve in own
-        ]
-        tables = {"curve": pl.concat(reported), "groups": _group_table(counts, groups, horizon, run.level)}
+        curves = _curves(counts, response.reader.causes or [], run.level)
+        if self.times:
+            times = np.unique(self.times)
+            at_risk = {label: count_at_risk(*group, times) for label, group in groups.items()}
+            curves = {
+                key: _at_times(curve, key[1], times) | {"n_risk": at_risk[key[0]]} for key, curve in curves.items()
+            }
+        table = stacked(list(curves.values()), group=[key[0] for key in curves], state=[key[1] for key in curves])
+        tables = {"curve": table, "groups": _group_table(counts, groups, horizon, run.level)}
         statistics: dict[str, float | None] = {"n": len(frame), "n_dropped": frame.n_dropped, "horizon": horizon}
         statistics["events"] = int(spells.event.sum())
         if len(groups) > 1:
@@ -92,40 +94,57 @@ class SurvivalCurveSpec(ModelSpec):
             tables["rmst_differences"] = _differences(tables["groups"], run.level)
             _, statistics["logrank_statistic"], statistics["df"], statistics["p_value"] = tables["tests"].row(0)
         warnings = [*frame.warnings, *_past_follow_up(counts, max([horizon, *(self.times or [])]))]
-        every = [curve for own in curves.values() for curve in (own[1:] or own)]
-        return Result(statistics, tables, warnings, plots=_plots(every, groups, response))
+        return Result(statistics, tables, warnings, fitted=CurvesFit(self, ("curve", "cumulative_hazard")))
+
+    def plot(self, name: str, data: Data, run: Run) -> VegaLite:
+        response, *_, groups = self._read(data)
+        causes, legend = response.reader.causes or [], response.groups.name
+        curves = _curves({label: Counts(*group) for label, group in groups.items()}, causes, run.level)
+        shown = [(group, state) for group, state in curves if (state != EVENT_FREE) == bool(causes)]
+        labels = [(f"{group}: " * (len(groups) > 1) + state) if causes else group for group, state in shown]
+        table = stacked([_from_the_start(curves[key], key[1]) for key in shown], label=labels)
+        x, y = Axis("time", response.reader.stop.text), Axis("cumulative_hazard", "Cumulative hazard")
+        if name == "curve":
+            y = Axis("estimate", "Cumulative incidence" if causes else "Survival", domain=(0, 1))
+        return curves_over_risk_table(table, groups, x, y, legend, bands=name == "curve" and len(shown) <= 4)
+
+    def _read(self, data: Data) -> tuple[GroupedResponse, ModelFrame, Spells, Vector, dict[str, tuple[Spells, Vector]]]:
+        response = GroupedResponse.parse(self.formula, self.censored)
+        rows = RowChoice(Name(self.weights, backticked=True) if self.weights else None)
+        frame = rows.frame(data, response.variables)
+        response = response.learn(frame)
+        spells, weights, causes = response.reader.read(frame), rows.weights_of(frame), response.reader.causes or []
+        if EVENT_FREE in causes:
+            raise InputError(f"An event cannot be called '{EVENT_FREE}', unless 'censored' names it.", field="censored")
+        if len(frame) * (len(causes) + 1) > _MOST_CURVE_ROWS and len(causes) > 1:
+            message = f"{len(causes)} causes are too many for {len(frame):,} rows. Merge some."
+            raise InputError(message, code="too_large")
+        groups = {label: (spells.take(own), weights[own]) for label, own in response.members(frame, spells).items()}
+        return response, frame, spells, weights, groups
 
 
-def _curves(group: str, counts: Counts, causes: list[str], level: float) -> list[pl.DataFrame]:
-    """Being free of any event, and then the incidence of each cause."""
-    curves = []
-    for cause, state in [(None, EVENT_FREE), *enumerate(causes, 1)]:
+def _curves(groups: dict[str, Counts], causes: list[str], level: float) -> dict[tuple[str, str], _Curve]:
+    """By group and state: being free of any event, and then the incidence of each cause."""
+    curves = {}
+    for (group, counts), (cause, state) in product(groups.items(), [(None, EVENT_FREE), *enumerate(causes, 1)]):
         estimate, error = (counts.survival, counts.survival_error()) if cause is None else counts.incidence(cause)
         total, total_error = counts.cumulative_hazard(cause)
         numbers = {"n_risk": counts.at_risk, "n_events": counts.events(cause), "n_censored": counts.censored}
         hazard = {"cumulative_hazard": total, "cumulative_hazard_std_error": total_error}
-        curves.append(
-            tidy(
-                group=group, state=state, time=counts.times, **log_interval(estimate, error, level), **numbers, **hazard
-            )
-        )
+        curves[group, state] = {"time": counts.times, **log_interval(estimate, error, level), **numbers, **hazard}
     return curves
 
 
-def _from_the_start(curve: pl.DataFrame) -> pl.DataFrame:
-    first = float(curve["state"][0] == EVENT_FREE)
-    zeros = {name: pl.lit(0.0) for name in curve.columns[2:]}
-    start = curve.head(1).with_columns(**zeros | dict.fromkeys(("estimate", "lower", "upper"), pl.lit(first)))
-    return pl.concat([start, curve])
+def _from_the_start(curve: _Curve, state: str) -> _Curve:
+    ones = ("estimate", "lower", "upper") if state == EVENT_FREE else ()
+    return {name: np.append(float(name in ones), values) for name, values in curve.items()}
 
 
-def _at_times(curve: pl.DataFrame, group: tuple[Spells, Vector], times: Vector) -> pl.DataFrame:
+def _at_times(curve: _Curve, state: str, times: Vector) -> _Curve:
     """Events and censorings are counted since the previous of `times`."""
-    passed = at_or_before(curve["time"].to_numpy(), times)
-    since = {
-        name: np.diff(running_sums(curve[name].to_numpy())[passed], prepend=0) for name in ("n_events", "n_censored")
-    }
-    return _from_the_start(curve)[passed].with_columns(tidy(time=times, n_risk=count_at_risk(*group, times), **since))
+    passed = at_or_before(curve["time"], times)
+    since = {name: np.diff(running_sums(curve[name])[passed], prepend=0) for name in ("n_events", "n_censored")}
+    return {name: values[passed] for name, values in _from_the_start(curve, state).items()} | {"time": times, **since}
 
 
 def _group_table(
@@ -176,18 +195,3 @@ def _past_follow_up(counts: dict[str, Counts], last: float) -> list[Notice]:
     short = [label for label, each in counts.items() if each.times[-1] < last and each.survival[-1] > 0]
     message = f"Follow-up of {quoted(short)} ends before {last:g}. The last value of the curve is carried forward."
     return [Notice("extrapolation", message)] if short else []
-
-
-def _plots(
-    curves: list[pl.DataFrame], groups: dict[str, tuple[Spells, Vector]], response: GroupedResponse
-) -> dict[str, VegaLite]:
-    is_competing = bool(response.reader.causes)
-    parts = ["group"] * (len(groups) > 1 or not is_competing) + ["state"] * is_competing
-    table = pl.concat(map(_from_the_start, curves)).with_columns(label=pl.concat_str(parts, separator=": "))
-    x, legend = Axis("time", response.reader.stop.text), response.groups.name
-    y = Axis("estimate", "Cumulative incidence" if is_competing else "Survival", domain=(0, 1))
-    total = Axis("cumulative_hazard", "Cumulative hazard")
-    return {
-        "curve": curves_over_risk_table(table, groups, x, y, legend, bands=len(curves) <= 4),
-        "cumulative_hazard": curves_over_risk_table(table, groups, x, total, legend, bands=False),
-    }

@@ -26,7 +26,7 @@ class Counts:
         self.censored, self.all_events = self.events(0), self._at_times(weights * spells.event)
         at_risk = number_at_risk(spells, weights)[self._used]
         # Rounding in sums of weights must not leave a trace of survivors when all die.
-        self.at_risk = np.where(np.isclose(at_risk, self.all_events, rtol=1e-11, atol=0), self.all_events, at_risk)
+        self.at_risk = np.where(at_risk < self.all_events * (1 + 1e-11), self.all_events, at_risk)
 
     def events(self, cause: int | None) -> Vector:
         return self.all_events if cause is None else self._at_times(self._weights * (self._spells.cause == cause))

@@ -1,5 +1,6 @@
 """What curves by group share: the formula `Surv(...) ~ groups`, and the plot with numbers at risk."""
 
+from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Annotated
 
@@ -8,18 +9,20 @@ import polars as pl
 from pydantic import Field
 
 from core.arrays import Indices, Vector
-from core.data import Schema
+from core.data import Data, Schema
 from core.errors import InputError, blaming, quoted
 from core.formula.frame import ModelFrame
 from core.formula.parser import parse_formula
 from core.formula.tree import Node
-from core.likelihoods.survival.event_times import Spells, before
+from core.likelihoods.survival.event_times import Spells, at_or_before
+from core.models.kind import ModelSpec
 from core.models.regression.censored.spells import SurvivalReader
 from core.models.regression.censored.strata import Strata
 from core.plots import marks
 from core.plots.compose import chart, stack
 from core.plots.fields import Axis, as_labels, values
-from core.result import Notice, VegaLite, tidy
+from core.progress import Run
+from core.result import Fitted, Notice, VegaLite, tidy
 from core.terms.requests import PredictorRequest
 
 Times = Annotated[list[Annotated[float, Field(ge=0)]], Field(min_length=1, max_length=1000)]
@@ -63,7 +66,7 @@ class GroupedResponse:
     def members(self, frame: ModelFrame, spells: Spells) -> dict[str, Indices]:
         """Each group's rows. Warns of groups without events."""
         codes = self.groups.codes(frame)
-        parts = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+        parts = np.split(np.argsort(codes.astype(np.int16), kind="stable"), np.cumsum(np.bincount(codes))[:-1])
         members = dict(zip(self.groups.labels, parts, strict=True))
         if empty := [label for label, rows in members.items() if not spells.event[rows].any()]:
             where = f" for {quoted(empty)} of '{self.groups.name}'" if self.groups.variables else ""
@@ -72,12 +75,39 @@ class GroupedResponse:
         return members
 
 
+class CurvesSpec(ModelSpec):
+    @abstractmethod
+    def plot(self, name: str, data: Data, run: Run) -> VegaLite: ...
+
+
+@dataclass(frozen=True, eq=False)
+class CurvesFit(Fitted):
+    """Drawing costs more than estimating, so it waits until someone asks."""
+
+    spec: CurvesSpec
+    plots: tuple[str, ...]
+
+    @property
+    def deferred_plots(self) -> tuple[str, ...]:
+        return self.plots
+
+    def plot(self, name: str, data: Data, run: Run) -> VegaLite:
+        return self.spec.plot(name, data, run)
+
+
+def stacked(parts: list[dict[str, Vector]], **labels: list[str]) -> pl.DataFrame:
+    """One table of many curves, each with its own labels."""
+    which = np.repeat(np.arange(len(parts)), [len(part["time"]) for part in parts])
+    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return tidy(**{name: pl.Series(own, dtype=pl.String).gather(which) for name, own in labels.items()}, **columns)
+
+
 def count_at_risk(spells: Spells, weights: Vector, times: Vector) -> Vector:
-    """The rows with start < time <= stop."""
+    """The rows with start < time <= stop, at increasing times."""
 
     def from_time(ends: Vector) -> Vector:
-        order = np.argsort(ends)
-        return np.asarray(np.append(np.cumsum(weights[order][::-1])[::-1], 0)[before(ends[order], times)])
+        reached = np.bincount(at_or_before(times, ends), weights, len(times) + 1)
+        return np.cumsum(reached[:0:-1])[::-1]
 
     return np.maximum(from_time(spells.stop) - (0 if spells.start is None else from_time(spells.start)), 0)
 

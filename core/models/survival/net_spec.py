@@ -6,18 +6,27 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
+from core.arrays import Vector
 from core.data import Data, Schema
 from core.errors import InputError, blaming, quoted
 from core.formula.frame import ModelFrame
 from core.formula.tree import Name
-from core.models.kind import ModelSpec
+from core.likelihoods.survival.event_times import Spells
 from core.models.survival.curves import log_interval
-from core.models.survival.grouped import GroupedResponse, Times, count_at_risk, curves_over_risk_table
+from core.models.survival.grouped import (
+    CurvesFit,
+    CurvesSpec,
+    GroupedResponse,
+    Times,
+    count_at_risk,
+    curves_over_risk_table,
+    stacked,
+)
 from core.models.survival.life_table import DAYS_A_YEAR, Cohort, LifeTable, check_life_table
 from core.models.survival.net_survival import Dependence, SurvivalCopula, excess_hazard
 from core.plots.fields import Axis
 from core.progress import Run
-from core.result import Notice, Result, tidy
+from core.result import Notice, Result, VegaLite, tidy
 from core.spec import ColumnName, DatasetName, FormulaText, Source
 
 POHAR_PERME = Source("M. Pohar Perme, J. Stare and J. Estève", "On estimation in relative survival", 2012)
@@ -30,7 +39,7 @@ _UNITS_A_YEAR = {"days": DAYS_A_YEAR, "months": 12.0, "years": 1.0}
 _THETAS = {"clayton": (1e-4, 20.0), "frank": (-20.0, 20.0), "gumbel": (1.0, 10.0)}
 
 
-class NetSurvivalSpec(ModelSpec):
+class NetSurvivalSpec(CurvesSpec):
     """Survival if the disease were the only cause of death, from all deaths and a population's life table."""
 
     title = "Net survival"
@@ -77,51 +86,58 @@ class NetSurvivalSpec(ModelSpec):
         check_life_table(schema, self.life_table, self.match)
 
     def fit(self, data: Data, run: Run) -> Result:
+        response, frame, spells, cohort = self._read(data)
+        curve, groups = self._curves(response, frame, spells, cohort, run)
+        if self.times:
+            asked = np.unique(self.times)
+            every = tidy(group=np.repeat(list(groups), len(asked)), time=np.tile(asked, len(groups)))
+            curve = every.join(curve, ["group", "time"], "left", maintain_order="left")
+            curve = curve.with_columns(pl.col("n_risk").fill_null(0))
+            if short := [label for label, (own, _) in groups.items() if own.stop.max() < asked[-1]]:
+                message = f"Follow-up of {quoted(short)} ends before {asked[-1]:g}, so there is no estimate."
+                frame.warnings.append(Notice("extrapolation", message))
+        expected, members = cohort.hazards(0.0, spells.stop / self._unit), response.groups.codes(frame)
+        counts = {"n": np.bincount(members), "events": np.bincount(members[spells.event], minlength=len(groups))}
+        tables = {"curve": curve, "groups": tidy(group=list(groups), **counts, expected=np.bincount(members, expected))}
+        statistics = {"n": len(frame), "n_dropped": frame.n_dropped, "events": int(spells.event.sum())}
+        return Result(statistics, tables, frame.warnings, fitted=CurvesFit(self, ("curve",)))
+
+    def plot(self, name: str, data: Data, run: Run) -> VegaLite:
+        response, frame, spells, cohort = self._read(data)
+        curve, groups = self._curves(response, frame, spells, cohort, run)
+        x, y = Axis("time", response.reader.stop.text), Axis("estimate", "Net survival", domain=(0, 1.1))
+        labelled = curve.rename({"group": "label"})
+        return curves_over_risk_table(labelled, groups, x, y, response.groups.name, bands=len(groups) <= 4)
+
+    @property
+    def _unit(self) -> float:
+        return _UNITS_A_YEAR[self.time_unit]
+
+    def _read(self, data: Data) -> tuple[GroupedResponse, ModelFrame, Spells, Cohort]:
         with blaming("life_table"):
             table = LifeTable.read(data.extra[self.life_table], self.match)
-        response, unit = GroupedResponse.parse(self.formula), _UNITS_A_YEAR[self.time_unit]
+        response = GroupedResponse.parse(self.formula)
         age, date = Name(self.age, backticked=True), Name(self.date, backticked=True)
         frame = ModelFrame(data, [*response.variables, age, date, *table.groups.variables])
         response = response.learn(frame)
         spells = response.reader.read(frame)
-        cohort = Cohort.of(table, frame, age, date, spells.stop / unit)
-        copula = SurvivalCopula(self.copula, self.theta) if self.theta else SurvivalCopula()
-        groups, curves, asked = {}, [], np.unique(self.times or [])
+        return response, frame, spells, Cohort.of(table, frame, age, date, spells.stop / self._unit)
+
+    def _curves(
+        self, response: GroupedResponse, frame: ModelFrame, spells: Spells, cohort: Cohort, run: Run
+    ) -> tuple[pl.DataFrame, dict[str, tuple[Spells, Vector]]]:
+        """At every exit and each of `times`; and the groups' spells."""
+        copula, asked, unit = SurvivalCopula(self.copula, self.theta or 0.0), np.unique(self.times or []), self._unit
+        groups, curves = {}, []
         for label, rows in response.members(frame, spells).items():
-            own = spells.take(rows)
-            groups[label] = own, np.ones(len(rows))
+            groups[label] = (own := spells.take(rows)), np.ones(len(rows))
             times = np.unique(np.concatenate([[0], own.stop, asked[asked <= own.stop.max()]]))
+            total, variance = excess_hazard(
+                cohort.take(rows), own.stop / unit, own.event, times / unit, copula, run.progress
+            )
             with np.errstate(all="ignore"):
-                total, variance = excess_hazard(
-                    cohort.take(rows), own.stop / unit, own.event, times / unit, copula, run.progress
-                )
-            estimate = np.where(total < 50, np.exp(-total), np.where(np.isnan(total), np.nan, 0))
-            band = log_interval(
-                estimate, np.where(estimate > 0, estimate * np.sqrt(variance), np.nan), run.level, np.inf
-            )
-            curves.append(tidy(group=label, time=times, **band, n_risk=count_at_risk(*groups[label], times)))
-        curve, warnings = pl.concat(curves), frame.warnings
-        x, y = Axis("time", response.reader.stop.text), Axis("estimate", "Net survival", domain=(0, 1.1))
-        plot = curves_over_risk_table(
-            curve.rename({"group": "label"}), groups, x, y, response.groups.name, bands=len(groups) <= 4
-        )
-        if self.times:
-            every = tidy(group=list(groups)).join(tidy(time=asked), how="cross", maintain_order="left_right")
-            curve = every.join(curve, ["group", "time"], "left", maintain_order="left").with_columns(
-                pl.col("n_risk").fill_null(0)
-            )
-            if short := [label for label, (own, _) in groups.items() if own.stop.max() < asked[-1]]:
-                warnings.append(
-                    Notice(
-                        "extrapolation",
-                        f"Follow-up of {quoted(short)} ends before {asked[-1]:g}, so there is no estimate.",
-                    )
-                )
-        expected, members = cohort.hazards(0.0, spells.stop / unit), response.groups.codes(frame)
-        summary = {"n": np.bincount(members), "events": np.bincount(members[spells.event], minlength=len(groups))}
-        tables = {
-            "curve": curve,
-            "groups": tidy(group=list(groups), **summary, expected=np.bincount(members, expected)),
-        }
-        statistics = {"n": len(frame), "n_dropped": frame.n_dropped, "events": int(spells.event.sum())}
-        return Result(statistics, tables, warnings, plots={"curve": plot})
+                estimate = np.where(total < 50, np.exp(-total), np.where(np.isnan(total), np.nan, 0))
+                error = np.where(estimate > 0, estimate * np.sqrt(variance), np.nan)
+            band = log_interval(estimate, error, run.level, np.inf)
+            curves.append({"time": times, **band, "n_risk": count_at_risk(*groups[label], times)})
+        return stacked(curves, group=list(groups)), groups

@@ -9,15 +9,17 @@ times, so the cost is the rows times the cells, however many times are distinct.
 """
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
-from core.arrays import Mask, Vector
+from core.arrays import Mask, Matrix, Vector
 from core.models.survival.life_table import Cohort
+from core.numerics.compiled import kernel
 from core.progress import Progress
 
 Dependence: TypeAlias = Literal["independence", "clayton", "frank", "gumbel"]
+_INDEPENDENCE, _CLAYTON, _FRANK, _GUMBEL = range(4)
 _CELLS_OF_EACH_KIND = 150
 _NUDGE = 1e-5
 _NEAR_ONE = 1 - 1e-9
@@ -30,107 +32,128 @@ class SurvivalCopula:
     family: Dependence = "independence"
     theta: float = 0.0
 
-    def weights(self, u: Vector, v: float) -> tuple[Vector, Vector, Vector]:
-        """Of a row at risk, of a death, and of the population's hazard."""
-        if self.family == "independence":
-            return (inverse := 1 / u), inverse, inverse
-        u, v, theta = np.minimum(u, _NEAR_ONE), min(v, _NEAR_ONE), self.theta
-        if self.family == "clayton":
-            log_u, log_v = -theta * np.log(u), -theta * np.log(v)
-            joint = np.exp(-(np.logaddexp(log_u, log_v) + np.log1p(-np.exp(-np.logaddexp(log_u, log_v)))) / theta)
-        elif self.family == "frank":
-            joint = -np.log1p(np.expm1(-theta * u) * np.expm1(-theta * v) / np.expm1(-theta)) / theta
-        else:
-            joint = np.exp(-(((-np.log(u)) ** theta + (-np.log(v)) ** theta) ** (1 / theta)))
-        at_v = self._log_slope(np.array(v))
-        return v / joint, np.exp(self._log_slope(joint) - at_v), u / joint * np.exp(self._log_slope(u) - at_v)
-
-    def _log_slope(self, x: Vector) -> Vector:
-        """log |phi'(x)|, less a constant."""
-        if self.family == "clayton":
-            return np.asarray(-(self.theta + 1) * np.log(x))
-        if self.family == "frank":
-            return np.asarray(-np.log(np.abs(np.expm1(self.theta * x))))
-        return np.asarray((self.theta - 1) * np.log(-np.log(x)) - np.log(x))
-
-
-@dataclass(frozen=True, eq=False)
-class _Cell:
-    """Those at risk in a stretch of time, in order of exit, and the points in it at which the curve is wanted."""
-
-    first: Vector
-    last: Vector
-    """Their survival in the population at its start and at its end."""
-    hazards: Vector
-    """Their population hazards over its whole length."""
-    points: Vector
-    """As fractions of its length."""
-    staying: Vector
-    """For each point, the first row that is at risk there."""
-    death_rows: Vector
-    death_points: Vector
-
-    def steps(self, copula: SurvivalCopula, net_survival: float) -> tuple[Vector, Vector]:
-        """The steps of the excess cumulative hazard up to each point, and their variances."""
-        first, last = copula.weights(self.first, net_survival), copula.weights(self.last, net_survival)
-        widths = np.diff(self.points, prepend=0)
-        middles = self.points - widths / 2
-        at_risk = self._sums(first[0]), self._sums(last[0])
-        expected = self._sums(first[2] * self.hazards), self._sums(last[2] * self.hazards)
-        drift = widths * _between(*expected, middles) / _between(*at_risk, middles)
-        rows, points = self.death_rows, self.death_points
-        shares = _between(first[1][rows], last[1][rows], self.points[points]) / _between(*at_risk, self.points)[points]
-        jumps, variances = (np.bincount(points, each, len(self.points)) for each in (shares, shares**2))
-        return -np.log(np.maximum(1 - jumps, 1e-300)) - drift, variances
-
-    def _sums(self, values: Vector) -> Vector:
-        inside = self.staying[-1]
-        return np.asarray(np.append(np.cumsum(values[:inside][::-1])[::-1], 0)[self.staying] + values[inside:].sum())
-
-
-def _between(first: Vector, last: Vector, fractions: Vector) -> Vector:
-    return np.asarray(first + (last - first) * fractions)
+    @property
+    def code(self) -> int:
+        """Frank's copula with a `theta` of 0 is independence."""
+        return get_args(Dependence).index(self.family) if self.theta else _INDEPENDENCE
 
 
 def excess_hazard(
     cohort: Cohort, exits: Vector, died: Mask, wanted: Vector, copula: SurvivalCopula, progress: Progress
 ) -> tuple[Vector, Vector]:
-    """The excess cumulative hazard and its variance at `wanted`: increasing years, with every exit and none later.
-
-    Under a copula the weights depend on the curve itself. Each cell's derivative in it centres the weights in the
-    cell, and carries earlier errors forward.
-    """
+    """The excess cumulative hazard and its variance at `wanted`: increasing years, with every exit and none later."""
     order = np.argsort(exits)
-    cohort, exits, died = cohort.take(order), exits[order], died[order]
+    cohort, exits, died, code = cohort.take(order), exits[order], died[order], copula.code
     even, by_count = np.linspace(0, exits[-1], _CELLS_OF_EACH_KIND), np.linspace(0, len(exits) - 1, _CELLS_OF_EACH_KIND)
     ends = np.unique(np.concatenate([even, exits[by_count.astype(int)]]))
     points = np.union1d(wanted, ends)
-    total, variance, population = np.zeros(len(points)), np.zeros(len(points)), np.ones(len(exits))
-    done = row = 0
-    for start, end in zip(np.append(0, ends[:-1]), ends, strict=True):
+    rows, dones = (np.searchsorted(each, ends, side="right").tolist() for each in (exits, points))
+    curve, population = np.zeros((len(points) + 1, 2)), np.ones(len(exits))
+    start, row, done = 0.0, 0, 0
+    for end, next_row, next_done in zip(ends.tolist(), rows, dones, strict=True):
         progress(row / len(exits), "net survival")
-        own = slice(done, done := int(np.searchsorted(points, end, side="right")))
-        left, leaving = exits[row:], int(np.searchsorted(exits[row:], end, side="right"))
-        until = np.minimum(left, end)
-        hazards = (
-            cohort.take(slice(row, None)).hazards(float(start), until)
-            * (end - start)
-            / np.maximum(until - start, 1e-300)
-        )
-        fractions, deaths = (points[own] - start) / ((end - start) or 1), np.flatnonzero(died[row : row + leaving])
-        last = population[row:] * np.exp(-hazards)
-        staying, death_points = np.searchsorted(left, points[own]), np.searchsorted(points[own], left[deaths])
-        cell = _Cell(population[row:], last, hazards, fractions, staying, deaths, death_points)
-        before, earlier = (total[own.start - 1], variance[own.start - 1]) if own.start else (0.0, 0.0)
-        steps, noise = cell.steps(copula, np.exp(-before))
-        feedback = np.zeros(len(steps))
-        if copula.family != "independence" and steps.max() < 50:
-            feedback = (cell.steps(copula, np.exp(-before - _NUDGE))[0] - steps) / _NUDGE
-            steps += feedback * (np.cumsum(steps) - steps)
-        total[own], variance[own] = (
-            before + np.cumsum(steps),
-            earlier * np.exp(2 * np.cumsum(feedback)) + np.cumsum(noise),
-        )
-        population[row:], row = last, row + leaving
-    at = np.searchsorted(points, wanted)
-    return total[at], variance[at]
+        hazards = cohort.take(slice(row, None)).hazards(start, np.minimum(exits[row:], end))
+        cell = exits[row:], died[row:], population[row:], hazards, points[done:next_done], start
+        _cross_cell(code, copula.theta, *cell, curve[done : next_done + 1])
+        start, row, done = end, next_row, next_done
+    total, variance = curve[1 + np.searchsorted(points, wanted)].T
+    return total, variance
+
+
+@kernel
+def _cross_cell(
+    family: int,
+    theta: float,
+    exits: Vector,
+    died: Mask,
+    population: Vector,
+    hazards: Vector,
+    points: Vector,
+    start: float,
+    curve: Matrix,
+) -> None:
+    """Carry `population` to the cell's last point, and the hazard and variance in `curve[0]` to each of its points.
+
+    Under a copula the weights depend on the curve itself. The cell's derivative in it centres the weights in the
+    cell, and carries earlier errors forward.
+    """
+    first, end = population.copy(), points[-1]
+    for row in range(len(exits)):
+        hazards[row] *= (end - start) / max(min(exits[row], end) - start, 1e-300)
+        population[row] *= np.exp(-hazards[row])
+    cell = exits, died, first, population, hazards, points, start
+    steps = nudged = _steps(family, theta, np.exp(-curve[0, 0]), *cell)
+    if family != _INDEPENDENCE:
+        nudged = _steps(family, theta, np.exp(-curve[0, 0] - _NUDGE), *cell)
+    passed, growth, noise = 0.0, 0.0, 0.0
+    for at in range(len(points)):
+        feedback = (nudged[at, 0] - steps[at, 0]) / _NUDGE if curve[at, 0] + steps[at, 0] < 50 else 0.0
+        curve[at + 1, 0] = curve[at, 0] + steps[at, 0] + feedback * passed
+        passed, growth, noise = passed + steps[at, 0], growth + feedback, noise + steps[at, 1]
+        curve[at + 1, 1] = curve[0, 1] * np.exp(2 * growth) + noise
+
+
+@kernel
+def _steps(
+    family: int,
+    theta: float,
+    net: float,
+    exits: Vector,
+    died: Mask,
+    first: Vector,
+    last: Vector,
+    hazards: Vector,
+    points: Vector,
+    start: float,
+) -> Matrix:
+    """The steps of the excess hazard up to each point, and their variances.
+
+    Rows are in order of exit. `first` and `last` are their survival in the population at the cell's two ends, and
+    `hazards` their population hazards over its whole length.
+    """
+    steps, length, row = np.zeros((len(points), 2)), points[-1] - start if points[-1] > start else 1.0, len(exits) - 1
+    at_risk, more_at_risk, expected, more_expected = 0.0, 0.0, 0.0, 0.0
+    for at in range(len(points) - 1, -1, -1):
+        here, width = (points[at] - start) / length, (points[at] - (points[at - 1] if at else start)) / length
+        deaths, squares = 0.0, 0.0
+        while row >= 0 and exits[row] >= points[at]:
+            early, late = _weights(family, theta, first[row], net), _weights(family, theta, last[row], net)
+            at_risk, more_at_risk = at_risk + early[0], more_at_risk + late[0] - early[0]
+            expected += early[2] * hazards[row]
+            more_expected += (late[2] - early[2]) * hazards[row]
+            if died[row] and exits[row] == points[at]:
+                weight = early[1] + (late[1] - early[1]) * here
+                deaths, squares = deaths + weight, squares + weight**2
+            row -= 1
+        total, middle = at_risk + more_at_risk * here, here - width / 2
+        drift = width * (expected + more_expected * middle) / (at_risk + more_at_risk * middle)
+        left = 1 - deaths / total
+        steps[at, 0], steps[at, 1] = -np.log(left if left > 1e-12 else 1e-300) - drift, squares / total**2
+    return steps
+
+
+@kernel
+def _weights(family: int, theta: float, u: float, v: float) -> tuple[float, float, float]:
+    """Of a row at risk, of a death, and of the population's hazard."""
+    if family == _INDEPENDENCE:
+        return 1 / u, 1 / u, 1 / u
+    u, v = min(u, _NEAR_ONE), min(v, _NEAR_ONE)
+    if family == _CLAYTON:
+        both = np.logaddexp(-theta * np.log(u), -theta * np.log(v))
+        joint = np.exp(-(both + np.log1p(-np.exp(-both))) / theta)
+    elif family == _FRANK:
+        joint = -np.log1p(np.expm1(-theta * u) * np.expm1(-theta * v) / np.expm1(-theta)) / theta
+    else:
+        joint = np.exp(-(((-np.log(u)) ** theta + (-np.log(v)) ** theta) ** (1 / theta)))
+    at_u, at_v, at_joint = _log_slope(family, theta, u), _log_slope(family, theta, v), _log_slope(family, theta, joint)
+    return v / joint, np.exp(at_joint - at_v), u / joint * np.exp(at_u - at_v)
+
+
+@kernel
+def _log_slope(family: int, theta: float, x: float) -> float:
+    """log |phi'(x)|, less a constant."""
+    if family == _CLAYTON:
+        return float(-(theta + 1) * np.log(x))
+    if family == _FRANK:
+        return float(-np.log(np.abs(np.expm1(theta * x))))
+    return float((theta - 1) * np.log(-np.log(x)) - np.log(x))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
-from core.likelihoods import cox
+from core.likelihoods.survival import risk_means
 from core.likelihoods.survival.concordance import concordance
 from core.likelihoods.survival.cox import CoxLikelihood
 from core.likelihoods.survival.event_times import Spells
@@ -72,7 +72,7 @@ def assert_consistent(objective, at, generator):
 @pytest.mark.parametrize("ties", ["efron", "breslow"])
 @pytest.mark.parametrize("shape", ["plain", "delayed", "competing"])
 def test_cox_derivatives_are_exact(ties, shape, monkeypatch):
-    monkeypatch.setattr(cox, "_TABLE_ENTRIES", 1)
+    monkeypatch.setattr(risk_means, "_TABLE_ENTRIES", 1)
     generator = np.random.default_rng(1)
     likelihood = random_likelihood(generator, ties, shape)
     design, at = design_of(generator.normal(size=(N, 2)), generator.integers(0, 5, N), 5), generator.normal(size=7) / 2
@@ -151,3 +151,12 @@ def test_piecewise_objective_is_that_of_the_split_rows(n_sparse):
     assert here.log_determinant_gradient(inverse) == pytest.approx(expected * forms @ columns)
     scores = likelihood.scores(design, design.predictors(at), np.append(np.arange(N), strata))
     assert scores == pytest.approx(split.grouped_sums((events - expected)[None], spells))
+
+
+@pytest.mark.parametrize("shape", ["plain", "delayed", "competing"])
+def test_some_rows_have_the_score_residuals_of_all(shape):
+    generator = np.random.default_rng(3)
+    likelihood = random_likelihood(generator, "efron", shape)
+    design = design_of(generator.standard_normal((N, 2)), generator.integers(0, 3, N), 3)
+    means, rows = likelihood.objective(design).at(generator.normal(0, 0.3, 5)).means, np.arange(0, N, 3)
+    assert means.of_rows(rows)[0] == pytest.approx(means.scores(np.arange(N))[rows])

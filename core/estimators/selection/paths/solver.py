@@ -15,10 +15,8 @@ from core.estimators.selection.columns import Columns, rough_intercepts
 from core.estimators.selection.integrated import Integrated
 from core.estimators.selection.paths.sparsity import PathPenalty, Sparsity, jittered
 from core.likelihoods.likelihood import Likelihood
-from core.likelihoods.survival.cox import CoxLikelihood, Hazards, RiskMeans
-from core.linalg.design import Design
-from core.linalg.strips import Strip, StripMatrix
-from core.linalg.transform import BlockTransform
+from core.likelihoods.survival.cox import CoxLikelihood, Hazards
+from core.likelihoods.survival.risk_means import RiskMeans
 
 MOST_WORKING_COLUMNS = 4000
 _MOST_STEPS = 300
@@ -293,9 +291,8 @@ class Solver:
         values, weights = self._values[: self._size], self._weights
         members = [np.flatnonzero(own) for own in self._owners(self.working)]
         if isinstance(self.likelihood, CoxLikelihood) and self._links_rows:
-            raw = StripMatrix([Strip.dense(values.T.astype(float))], values.shape[1], self._size, 1)
             hazards = Hazards(self.likelihood, self._here.predictors[0])
-            return RiskMeans(Design(raw, BlockTransform([self._size])), hazards).information() / self.total
+            return RiskMeans.of_columns(values.T, hazards).information() / self.total
         if self._followed:
             # The step of a penalised predictor must not count on the scale moving with it.
             is_apart = np.bincount(self._predictor, ~self.penalty.unscreened, len(members)) > 0

@@ -9,8 +9,8 @@ import polars as pl
 from scipy import sparse
 
 from core.arrays import Indices, Matrix, Vector
-from core.likelihoods.survival.cox import RiskMeans
 from core.likelihoods.survival.event_times import at_or_before, running_sums
+from core.likelihoods.survival.risk_means import RiskMeans
 from core.models.regression.censored.strata import Strata
 from core.models.regression.outcomes.outcome import Evaluated
 from core.numerics.wald import critical_value
@@ -41,11 +41,7 @@ class BaselineHazard(Storable):
         sets, hazards, design = risk_means.sets, risk_means.hazards, risk_means.design
         sharing = 1 + sets.n_slots * design.raw.n_columns // _MOST_STORED_MEANS
         mean_rows = np.cumsum(sets.opens | (np.arange(sets.n_slots) % sharing == 0)) - 1
-        shares = 1 / np.bincount(mean_rows, hazards.moments[0])[mean_rows]
-        pooling = sparse.csr_array((shares, (mean_rows, np.arange(sets.n_slots))))
-        raw = np.empty((pooling.shape[0], design.raw.n_columns))
-        for columns, *sums in risk_means.blocks():
-            raw[:, columns] = pooling @ risk_means.hazard_means(*sums)[1]
+        raw = risk_means.pooled(mean_rows) / np.bincount(mean_rows, hazards.moments[0])[:, None]
         shifts = hazards.slot_shifts + centre @ coefficients
         means = np.ascontiguousarray(design.transform.from_raw(raw.T).T + centre)
         return cls(sets.strata, sets.times, shifts, hazards.moments[0], hazards.moments[2], means, mean_rows, follow_up)

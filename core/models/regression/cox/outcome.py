@@ -20,9 +20,11 @@ from core.likelihoods.survival.event_times import Spells
 from core.models.regression.censored.measures import survival_measures
 from core.models.regression.censored.spells import SurvivalReader
 from core.models.regression.censored.strata import Strata
+from core.models.regression.checks.variables import numeric_nodes
 from core.models.regression.cox.baseline import BaselineHazard, survival_interval
 from core.models.regression.cox.event_time_rows import CopiedFrame, copied_spells, original
 from core.models.regression.cox.fitted import CoxFit, converted
+from core.models.regression.cox.influence import influence_check
 from core.models.regression.cox.proportional_hazards import proportional_hazards, proportional_hazards_check
 from core.models.regression.fitted import RegressionFit
 from core.models.regression.outcomes.outcome import Evaluated, Outcome
@@ -173,6 +175,9 @@ class CoxOutcome(Outcome):
             tables["proportional_hazards"] = proportional_hazards(here.means, fit.predictors, fit.coefficients, inverse)
             time = self.reader.stop.text if isinstance(self.reader.stop, Name) and not self.cause else None
             checks.append(proportional_hazards_check(tables["proportional_hazards"], time))
+            numbers = [frame.series(node).to_physical().to_numpy() for node in numeric_nodes(fit)]
+            edf = statistics.get("edf") or problem.design.size
+            checks.append(influence_check(here.means, inverse, edf, frame.data.rows, numbers))
         kind = result.likelihood_type if problem.plan.is_mixed else "partial"
         return replace(result, statistics=statistics, tables=tables, checks=checks, likelihood_type=kind, fitted=fit)
 

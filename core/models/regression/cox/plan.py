@@ -90,11 +90,11 @@ def _independent(problem: Problem, information: Symmetric, columns: Indices) -> 
 def identified(problem: Problem, advice: str) -> Problem:
     """Without the columns that no risk set can tell from earlier ones, such as one that is constant in each stratum.
 
-    `advice` is for a model with too many random effects, all of which a Cox model's information links.
+    `advice` is for a model with too many coefficients, all of which a Cox model's information links.
     """
     problem = replace(problem, design=(design := centred(problem.design)))
     objective = problem.likelihood.objective(design)
-    if isinstance(objective, CoxObjective):
+    if isinstance(objective, CoxObjective) and not objective.frailties:
         require_room("With these terms, the model", design.size, advice)
     unpenalised = np.flatnonzero(~problem.predictors.penalties.is_penalised)
     start = starting_point(objective, problem.likelihood.start(), design, problem.predictors.penalties)

@@ -7,8 +7,9 @@ import polars as pl
 from scipy import linalg, sparse, special
 
 from core.arrays import Matrix, Vector
-from core.likelihoods.survival.cox import CoxLikelihood, RiskMeans
+from core.likelihoods.survival.cox import CoxLikelihood
 from core.likelihoods.survival.event_times import just_before, number_at_risk, product_limit
+from core.likelihoods.survival.risk_means import RiskMeans
 from core.linalg.symmetric import Inverse
 from core.numerics.splines import linear_beyond
 from core.numerics.wald import interval
@@ -58,7 +59,7 @@ def proportional_hazards(
     scale = _time_scale(hazards.likelihood)
     directions = np.hstack([each for _, _, each in terms])
     expected = hazards.expected_under(scale)
-    shared, own = means.information(scale, expected) @ directions, means.information(scale**2) @ directions
+    shared, own = means.information_times(directions, scale, expected), means.information_times(directions, scale**2)
     expected[sets.deaths] -= hazards.likelihood.weights[sets.deaths] * scale[sets.end[sets.deaths]]
     score, own = -means.design.multiply_transposed(expected[None]) @ directions, directions.T @ own
     sizes = np.sqrt(np.where(own.diagonal() > 0, own.diagonal(), np.inf))
@@ -106,9 +107,10 @@ def proportional_hazards_plot(
     design, sets, likelihood = means.design, means.sets, means.hazards.likelihood
     weights, turned = likelihood.slot_weights, design.transform.to_raw(inverse @ readings)
     by_slot = sparse.csr_array((likelihood.weights[sets.deaths], (sets.end[sets.deaths], np.arange(len(sets.deaths)))))
-    deaths = by_slot @ (design.take(sets.deaths).raw.to_sparse(0) @ turned)
-    for columns, *sums in means.blocks():
-        deaths -= means.weighted_means(*sums) @ turned[columns]
+    projected = design.raw.to_sparse(0) @ turned
+    deaths, narrow = by_slot @ projected[sets.deaths], RiskMeans.of_columns(projected, means.hazards)
+    for columns, *sums in narrow.blocks():
+        deaths[:, columns] -= narrow.weighted_means(*sums)
     effects = coefficients @ readings
     residuals = effects + weights.sum() * deaths / weights[:, None]
     variances = weights.sum() * np.einsum("pk,pk->k", readings, inverse @ readings)

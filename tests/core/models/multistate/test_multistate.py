@@ -221,3 +221,33 @@ def test_the_reliability_model_recovers_its_exponents_and_its_functions_match_th
     assert result.tables["transition_function"]["estimate"][0] == pytest.approx(
         1 - 0.25 ** estimates[:2].sum(), abs=0.002
     )
+
+
+@pytest.mark.parametrize(
+    ("baseline", "formula"), [("cox", "~ age"), ("piecewise", "~ age"), ("piecewise", "~ age:stop")]
+)
+def test_validation_scores_spells_that_lack_a_state(mgus, baseline, formula):
+    """The held-out spells are of one transition, whose concordance is then that of a Cox model."""
+    result, later = multistate(mgus, formula, baseline=baseline, markov="assume"), mgus.filter(pl.col("from") == "pcm")
+    found = result.fitted.validate(Data(mgus), Data(later))
+    plain = regress(later, "Surv(start, stop, to == 'death') ~ age", family="cox")
+    assert found["concordance"] == pytest.approx(plain.statistics["concordance"])
+    if baseline != "cox":
+        whole = result.fitted.validate(Data(mgus), Data(mgus))["log_score"] * len(mgus)
+        assert whole == pytest.approx(result.statistics["log_likelihood"])
+
+
+def test_cross_validation_holds_out_whole_subjects(mgus):
+    fit = catalogue.finished_fit({"kind": "multistate", "formula": "~ age", "baseline": "piecewise"}, mgus)
+    result = catalogue.analyse({"kind": "cross_validation", "folds": 3}, fit)
+    assert result.notes == ["Whole levels of 'id' are held out."]
+    assert 0.6 < result.statistics["concordance"] < 0.7
+
+
+@pytest.mark.parametrize("fields", [{"baseline": "cox"}, {"baseline": "piecewise", "clock": "reset"}])
+def test_rows_are_predicted_together_as_they_are_alone(mgus, fields):
+    result, options = multistate(mgus, "~ age + sex", **fields), {"type": "survival", "times": [10, 100]}
+    rows = mgus.select("age", "sex")[:4].with_columns(age=pl.Series([50, None, 80, 65]))
+    alone = pl.concat(predict(result, rows[at], **options) for at in range(4))
+    together = predict(result, rows, **options)
+    np.testing.assert_allclose(*(each.drop("row").to_numpy() for each in (together, alone)), rtol=1e-4)

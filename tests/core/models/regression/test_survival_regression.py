@@ -8,6 +8,7 @@ from scipy import integrate, special, stats
 from core import catalogue
 from core.data import Data
 from core.errors import InputError
+from core.likelihoods.survival import frailties
 from core.models.regression.cox import plan
 from core.progress import Run
 from examples.survival import surgery
@@ -208,3 +209,59 @@ def test_the_shortcuts_of_a_large_fit_change_nothing(monkeypatch):
         assert table["statistic"].to_numpy() == pytest.approx(
             expected[name]["statistic"].to_numpy(), rel=1e-4, nan_ok=True
         )
+
+
+def _families(n_families, seed=0):
+    generator, family = np.random.default_rng(seed), np.repeat(np.arange(n_families), 3)
+    x, count = generator.standard_normal(len(family)), len(family)
+    times = generator.exponential(np.exp(-0.5 * x - generator.normal(0, 0.7, n_families)[family]))
+    time = np.ceil(100 * np.minimum(times, limits := generator.uniform(0, 3, count)))
+    ends = {"entry": np.floor(time * generator.random(count) ** 3), "time": time, "dead": times < limits}
+    return pl.DataFrame(ends | {"x": x, "family": family, "half": generator.random(count) < 0.5})
+
+
+@pytest.mark.parametrize("model", ["Surv(time, dead) ~ x", "Surv(entry, time, dead) ~ x + strata(half)"])
+def test_many_frailties_are_fitted_as_with_the_dense_information(model, monkeypatch):
+    data = _families(250)
+
+    def figures():
+        result = cox(data, f"{model} + (1|family)")
+        curve = predict(result, data[:2], type="survival", times=[50]).select("estimate", "std_error").to_numpy()
+        leverages = result.fitted.table("observations", Data(data), Run())["leverage"][:5]
+        own = *values(result, "estimate"), *values(result, "std_error")
+        return result, [*own, result.tables["variance_components"].row(0)[3], *curve.ravel(), *leverages]
+
+    pooled, found = figures()
+    monkeypatch.setattr(frailties, "_FEWEST_EFFECTS", np.inf)
+    dense, expected = figures()
+    assert pooled.fitted.covariance.n_dense == 1 < dense.fitted.covariance.n_dense
+    assert found == pytest.approx(expected, rel=2e-3)
+    assert pooled.checks[-2].p_value == pytest.approx(dense.checks[-2].p_value, abs=1e-3)
+    assert pooled.statistics["log_likelihood"] == pytest.approx(dense.statistics["log_likelihood"], abs=0.02)
+
+
+def test_frailties_may_outnumber_the_limit_of_a_dense_model():
+    result = cox(_families(8100), "Surv(time, dead) ~ x + (1|family)")
+    assert values(result, "estimate") == pytest.approx([0.5], abs=0.04)
+    assert result.tables["variance_components"].row(0)[3] == pytest.approx(0.7, abs=0.1)
+
+
+def _influence(data, formula):
+    return next(each for each in cox(data, formula).checks if each.name == "influence")
+
+
+def test_cooks_distance_lies_between_that_of_dfbeta_and_that_of_a_refit(veteran):
+    # With fit <- coxph(Surv(time, status) ~ karno + age, veteran), the largest mahalanobis(change, 0, vcov(fit)) / 2,
+    # where the change is resid(fit, "dfbeta"), and where it is that of leaving each row out.
+    assert 0.2388 < _influence(veteran, "Surv(time, status) ~ karno + age").statistic < 0.3523
+
+
+@pytest.mark.parametrize("n_families", [100, 40_000])
+def test_a_misplaced_decimal_point_is_named(n_families):
+    data, formula = _families(n_families), "Surv(time, dead) ~ x + half"
+    assert _influence(data, formula).status == "ok"
+    row = int(np.flatnonzero((data["time"] > 100).to_numpy())[0])
+    data[row, "x"] = 100.0
+    found = _influence(data, formula)
+    assert found.status == "warning"
+    assert f"depend heavily on row {row} " in found.message

@@ -5,7 +5,9 @@ import polars as pl
 import pytest
 
 from core import catalogue
+from core.data import Data
 from core.errors import InputError
+from core.progress import Run
 from tests.support.data import dataset, warning_codes
 
 
@@ -30,7 +32,8 @@ def test_nelson_aalen_and_numbers_at_risk():
     found = result.tables["curve"].select("cumulative_hazard", "cumulative_hazard_std_error", "n_risk", "n_events")
     expected = [[0, 0, 137, 0], [0.8633161224, 0.1005432028, 55, 79], [2.1080333818, 0.2460495910, 13, 36]]
     assert found.to_numpy() == pytest.approx(np.array(expected))
-    assert result.plots["curve"]["concat"][1]["layer"][0]["data"]["values"][0] == {"x": 0, "y": "all", "v": 137}
+    plot = result.fitted.plot("curve", Data(dataset("survival/survival_veteran")), Run())
+    assert plot["concat"][1]["layer"][0]["data"]["values"][0] == {"x": 0, "y": "all", "v": 137}
 
 
 def test_delayed_entry():

@@ -6,7 +6,7 @@ from benchmarks.survival_coverage import FLAT_RATES, NET_MODEL, dependent_deaths
 from core import catalogue
 from core.data import Data
 from core.errors import InputError
-from core.models.survival.net_survival import SurvivalCopula
+from core.models.survival.net_survival import SurvivalCopula, _weights
 from examples.survival import EXAMPLES
 from tests.support.data import dataset
 
@@ -40,11 +40,11 @@ def test_probabilities_and_a_copula_near_independence_give_the_same_curve():
 @pytest.mark.parametrize(("family", "theta"), [("clayton", 2), ("frank", -4), ("gumbel", 1.7)])
 def test_weights_are_the_copulas_derivatives(family, theta):
     def joint(u, v):
-        return v / SurvivalCopula(family, theta).weights(np.array([u]), v)[0][0]
+        return v / _weights(SurvivalCopula(family, theta).code, float(theta), u, v)[0]
 
     by_u, by_v = (joint(0.7 + 1e-7, 0.4) - joint(0.7, 0.4)) / 1e-7, (joint(0.7, 0.4 + 1e-7) - joint(0.7, 0.4)) / 1e-7
-    _, of_death, of_hazard = SurvivalCopula(family, theta).weights(np.array([0.7]), 0.4)
-    assert (of_death[0], of_hazard[0]) == pytest.approx((1 / by_v, 0.7 * by_u / (joint(0.7, 0.4) * by_v)), rel=1e-5)
+    _, of_death, of_hazard = _weights(SurvivalCopula(family, theta).code, float(theta), 0.7, 0.4)
+    assert (of_death, of_hazard) == pytest.approx((1 / by_v, 0.7 * by_u / (joint(0.7, 0.4) * by_v)), rel=1e-5)
     assert joint(1, 0.4) == pytest.approx(0.4)
 
 
