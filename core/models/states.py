@@ -6,12 +6,11 @@ from typing import Annotated
 import numpy as np
 import polars as pl
 from pydantic import Field
-from scipy import special
 
-from core.arrays import Matrix, Vector
+from core.arrays import Indices, Matrix, Vector
 from core.errors import InputError
 from core.formula.parser import parse_formula
-from core.numerics.wald import interval
+from core.numerics.wald import probability_interval
 from core.result import tidy
 from core.terms.requests import PredictorRequest
 
@@ -37,18 +36,24 @@ def logit_request(text: str, dot: Sequence[str]) -> PredictorRequest:
 def probability_columns(estimate: Matrix, std_error: Matrix, level: float) -> dict[str, Vector]:
     """With intervals on the logit scale. A probability at 0 or 1 has neither an error nor an interval."""
     estimate, std_error = estimate.ravel(), std_error.ravel()
-    with np.errstate(all="ignore"):
-        spread = std_error / (estimate * (1 - estimate))
-        is_known = spread < _UNKNOWN_LOG_ODDS
-        ends = interval(special.logit(estimate), np.where(is_known, spread, np.nan), level)
-    bounds = {name: special.expit(ends[name]) for name in ("lower", "upper")}
-    return {"std_error": np.where(is_known, std_error, np.nan), **bounds}
+    known = np.where(std_error < _UNKNOWN_LOG_ODDS * estimate * (1 - estimate), std_error, np.nan)
+    columns = probability_interval(estimate, known, level)
+    return {name: columns[name] for name in ("std_error", "lower", "upper")}
 
 
-def membership_table(rows: Vector, units: Vector, probabilities: Matrix, **more: Vector) -> pl.DataFrame:
+def membership_table(rows: Indices, units: Indices, probabilities: Matrix, **more: Indices) -> pl.DataFrame:
     """Each row's `state`, by default its most probable one, and that state's probability, in the dataset's order."""
-    states = more.pop("state") if "state" in more else probabilities.argmax(axis=0)
-    chosen = np.take_along_axis(probabilities, states[None], axis=0)[0]
-    columns = {"state": states + 1, "probability": chosen, **{name: values + 1 for name, values in more.items()}}
-    table = tidy(row=rows, **{name: values[units] for name, values in columns.items()})
+    states = more.pop("state") if "state" in more else likeliest(probabilities)
+    chosen = probabilities[states, np.arange(len(states))]
+    table = tidy(state=states + 1, probability=chosen, **{name: values + 1 for name, values in more.items()})
+    is_each_a_row = len(units) == len(table) and units[-1] == len(units) - 1 and np.diff(units).all()
+    table = tidy(row=rows).hstack(table if is_each_a_row else table[units])
     return table if table["row"].is_sorted() else table.sort("row")
+
+
+def likeliest(probabilities: Matrix) -> Indices:
+    """The most probable state of each unit. `argmax` is many times slower across so short an axis."""
+    states, top = np.zeros(probabilities.shape[1], np.uint8), probabilities[0]
+    for state, own in enumerate(probabilities[1:], 1):
+        states, top = np.maximum(states, (own > top) * np.uint8(state)), np.maximum(top, own)
+    return states.astype(np.intp)

@@ -2,56 +2,82 @@
 
 `moves[i, j, t]` is the probability of going from state i at step t to state j at t + 1; its last axis has length 1
 when that does not vary. Sequence s covers the steps from `bounds[s]` to `bounds[s + 1]`, and starts in `initial[s]`.
-Probabilities of the states have the shape (states, steps).
-
-A tuple's length is part of its type, so a kernel that takes `states` is compiled for each number of them, with its
-loops over the states unrolled.
+Probabilities of the states have the shape (states, steps). In `forward` and `backward`, leading axes hold several
+chains.
 """
+
+from typing import TypeAlias
 
 import numpy as np
 
-from core.arrays import Indices, Mask, Matrix
+from core.arrays import Indices, Mask, Matrix, Vector
 from core.numerics.compiled import kernel
 
+States: TypeAlias = tuple[int, ...] | Indices
+_MOST_UNROLLED = 6
 
-@kernel
-def forward(densities: Matrix, moves: Matrix, bounds: Indices, initial: Matrix) -> float:
+
+def unrolled(count: int) -> States:
+    """A tuple's length is part of its type, so a kernel that takes one is compiled with its loops over it unrolled."""
+    return tuple(range(count)) if 1 < count <= _MOST_UNROLLED else np.arange(count)
+
+
+def forward(densities: Matrix, moves: Matrix, bounds: Indices, initial: Matrix) -> Vector:
     """The log-likelihood. `densities` become the probabilities given the observations up to each step."""
-    count, varies = len(densities), int(moves.shape[2] > 1)
-    predicted, total, product = np.empty(count), 0.0, 1.0
-    for sequence in range(len(initial)):
-        for state in range(count):
-            predicted[state] = initial[sequence, state]
-        for step in range(bounds[sequence], bounds[sequence + 1]):
-            likelihood = 0.0
-            for state in range(count):
-                densities[state, step] *= predicted[state]
-                likelihood += densities[state, step]
-            for state in range(count):
-                densities[state, step] /= likelihood
-            for state in range(count):
-                inflow = 0.0
-                for origin in range(count):
-                    inflow += densities[origin, step] * moves[origin, state, step * varies]
-                predicted[state] = inflow
-            product *= likelihood
-            if not product > 1e-100:
-                total, product = total + np.log(product), 1.0
-    return float(total + np.log(product))
+    states, values = unrolled(densities.shape[-2]), np.empty(densities.shape[:-2])
+    for at in np.ndindex(values.shape):
+        values[at] = _filter(states, densities[at], moves[at], bounds, initial[at])
+    return values
 
 
 def backward(filtered: Matrix, moves: Matrix, is_first: Mask) -> tuple[Matrix, Matrix]:
     """The probabilities given all observations, and the expected number of each move in the shape of `moves`."""
     # NumPy asks for huge pages, which are much quicker to touch for the first time than those that Numba gets.
-    smoothed, flows = np.empty(filtered.shape), np.zeros(moves.shape)
-    _smooth(tuple(range(len(filtered))), filtered, moves, is_first, smoothed, flows)
+    states, smoothed, flows = unrolled(filtered.shape[-2]), np.empty(filtered.shape), np.zeros(moves.shape)
+    for at in np.ndindex(filtered.shape[:-2]):
+        _smooth(states, filtered[at], moves[at], is_first, smoothed[at], flows[at])
     return smoothed, flows
 
 
+def viterbi(log_densities: Matrix, moves: Matrix, bounds: Indices, initial: Matrix) -> Indices:
+    """The most probable path of states."""
+    came_from, path = np.empty(log_densities.shape[::-1], np.uint8), np.empty(log_densities.shape[1], np.int64)
+    with np.errstate(divide="ignore"):
+        _decode(unrolled(len(moves)), log_densities, np.log(moves), bounds, np.log(initial), came_from, path)
+    return path
+
+
 @kernel
-def _smooth(
-    states: tuple[int, ...], filtered: Matrix, moves: Matrix, is_first: Mask, smoothed: Matrix, flows: Matrix
-) -> None:
+def _filter(states: States, densities: Matrix, moves: Matrix, bounds: Indices, initial: Matrix) -> float:
+    count, varies = len(states), moves.shape[2] > 1
+    predicted, joint, value = np.empty(count), np.empty(count), 0.0
+    for sequence in range(len(initial)):
+        total = 1.0
+        for state in range(count):
+            predicted[state] = initial[sequence, state]
+        for step in range(bounds[sequence], bounds[sequence + 1]):
+            total, now = 0.0, step if varies else 0
+            for state in range(count):
+                joint[state] = densities[state, step] * predicted[state]
+                total += joint[state]
+            for state in range(count):
+                densities[state, step] = joint[state] / total
+            # Rescaling only now and then spares each step the wait for the last one's division.
+            if not total > 1e-15:
+                value, total = value + np.log(total), 1.0
+                for state in range(count):
+                    joint[state] = densities[state, step]
+            for state in range(count):
+                inflow = 0.0
+                for origin in range(count):
+                    inflow += joint[origin] * moves[origin, state, now]
+                predicted[state] = inflow
+        value += np.log(total)
+    return value
+
+
+@kernel
+def _smooth(states: States, filtered: Matrix, moves: Matrix, is_first: Mask, smoothed: Matrix, flows: Matrix) -> None:
     count, n_steps, varies = len(states), filtered.shape[1], moves.shape[2] > 1
     ratios = np.empty(count)
     for step in range(n_steps - 1, -1, -1):
@@ -75,29 +101,38 @@ def _smooth(
 
 
 @kernel
-def viterbi(log_densities: Matrix, log_moves: Matrix, bounds: Indices, log_initial: Matrix) -> Indices:
-    """The most probable path of states."""
-    (count, n_steps), varies = log_densities.shape, int(log_moves.shape[2] > 1)
-    came_from, path = np.zeros((n_steps, count), np.uint8), np.empty(n_steps, np.int64)
+def _decode(
+    states: States,
+    log_densities: Matrix,
+    log_moves: Matrix,
+    bounds: Indices,
+    log_initial: Matrix,
+    came_from: Indices,
+    path: Indices,
+) -> None:
+    count, varies = len(states), log_moves.shape[2] > 1
     best, following = np.empty(count), np.empty(count)
     for sequence in range(len(log_initial)):
         first, last = bounds[sequence], bounds[sequence + 1] - 1
         for state in range(count):
             best[state] = log_initial[sequence, state] + log_densities[state, first]
         for step in range(first + 1, last + 1):
+            now = step - 1 if varies else 0
             for state in range(count):
                 top, source = -np.inf, 0
                 for origin in range(count):
-                    score = best[origin] + log_moves[origin, state, (step - 1) * varies]
+                    score = best[origin] + log_moves[origin, state, now]
                     if score > top:
                         top, source = score, origin
                 following[state], came_from[step, state] = top + log_densities[state, step], source
             for state in range(count):
                 best[state] = following[state]
-        path[last] = np.argmax(best)
+        path[last] = 0
+        for state in range(count):
+            if best[state] > best[path[last]]:
+                path[last] = state
         for step in range(last, first, -1):
             path[step - 1] = came_from[step, path[step]]
-    return path
 
 
 @kernel

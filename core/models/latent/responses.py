@@ -6,7 +6,7 @@ from dataclasses import replace
 from core.errors import InputError, blaming
 from core.formula.parser import parse_formula
 from core.formula.tree import Node
-from core.models.latent.results.blend import StateOutcome
+from core.models.latent.likelihood.regression_emission import StateOutcome
 from core.models.regression.outcomes.categories import MultinomialOutcome
 from core.models.regression.outcomes.family import FamilyOutcome
 from core.models.regression.problem import Plan

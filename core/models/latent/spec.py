@@ -17,11 +17,10 @@ from core.likelihoods.families.exponential import Binomial
 from core.likelihoods.rows import RowLikelihood
 from core.models.kind import ModelSpec
 from core.models.latent.layout import Layout, dense_logits
-from core.models.latent.likelihood.emission import RegressionEmission
 from core.models.latent.likelihood.problem import LatentProblem
+from core.models.latent.likelihood.regression_emission import RegressionEmission, StateOutcome
 from core.models.latent.likelihood.switching import Logits
 from core.models.latent.responses import StateResponse
-from core.models.latent.results.blend import StateOutcome
 from core.models.regression.fitted import RegressionFit
 from core.models.regression.mixed.effects import require_identified
 from core.models.regression.outcomes.family import FamilyOutcome

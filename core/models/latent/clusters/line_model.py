@@ -93,7 +93,7 @@ class LineModel:
         for own, whitening, constant in zip(densities, line.contrasts @ line.roots, constants, strict=True):
             residuals = self.rows @ whitening
             own[:] = np.bincount(self.units, constant - np.einsum("nm,nm->n", residuals, residuals) / 2)
-        values, probabilities = mixed(densities, line.weights[:, None])
+        values, probabilities = mixed(densities, np.log(line.weights)[:, None])
         return float(values.sum()), probabilities
 
     def moments(self, probabilities: Matrix) -> Matrix:

@@ -1,24 +1,23 @@
 """A hidden Markov model's switching: each move has its log odds against staying."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
-from math import ceil
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from core.arrays import Indices, Matrix, Vector
-from core.models.latent.hmm.chain_scores import accumulate_scores
-from core.models.latent.hmm.cycle import stationary_slopes, transition_probabilities
-from core.models.latent.likelihood.objective import block_diagonal
-from core.models.latent.likelihood.switching import Logits, Posterior, Switching, UnitScores, chunk_length
+from core.arrays import Indices, Mask, Matrix, Vector
+from core.models.latent.hmm.chain_scores import Smoothed, score_covariance
+from core.models.latent.hmm.cycle import stationary, stationary_slopes, transition_probabilities
+from core.models.latent.likelihood.emission import sums_by
+from core.models.latent.likelihood.switching import Logits, Posterior, Switching, UnitScores, block_diagonal
 from core.numerics import markov
-from core.numerics.shares import against_first, multinomial_weights, softmax
+from core.numerics.shares import against_first, multinomial_weights, shares_of
 from core.numerics.threads import chunks, in_parallel, lanes
 
 _WINDOW, _HEAD = 128, 16
 _CERTAIN, _FEW_SEQUENCES = 9.0, 4
-_BEGINNING_UPDATES, _LEAST_BEGINNING = 500, 1e-5
+_BEGINNING_UPDATES, _LEAST_BEGINNING = 200, 1e-5
 _DIFFERENCE = 1e-5
 
 
@@ -59,26 +58,36 @@ class Chain(Switching):
         patterns[self.bounds] = [*self.patterns, 0]
         return patterns
 
-    def moves(self, coefficients: Vector) -> Matrix:
-        moves = transition_probabilities(coefficients[: self.n_moving], self.logits.matrix, self.n_states)
-        return np.ascontiguousarray(moves)
+    @cached_property
+    def is_first(self) -> Mask:
+        return self.step_patterns >= 0
 
-    def initial(self, coefficients: Vector) -> tuple[Matrix, Matrix]:
-        """The initial distributions, and their logarithms' gradients, of shape (patterns, states, coefficients).
+    @property
+    def has_few_beginnings(self) -> bool:
+        """Whether the initial distribution rests on so few sequences that it tends to rule states out."""
+        return self.cycle is None and len(self.patterns) <= _FEW_SEQUENCES * self.n_states
+
+    def moves(self, coefficients: Matrix) -> Matrix:
+        return transition_probabilities(coefficients, self.logits.matrix, self.n_states)
+
+    def initial(self, coefficients: Matrix) -> Matrix:
+        """The initial distributions, of shape (..., patterns, states).
 
         The last pattern is uniform, for pieces of a sample that begin within a sequence.
         """
-        shares = np.full((self.n_patterns + 1, self.n_states), 1 / self.n_states)
-        scores = np.zeros((*shares.shape, self.size))
+        shares = np.full((*coefficients.shape[:-1], self.n_patterns + 1, self.n_states), 1 / self.n_states)
         if self.cycle is None:
-            shares[0] = softmax(against_first(coefficients[self.n_moving :]))
-            scores[0, :, self.n_moving :] = (np.eye(self.n_states) - shares[0])[:, 1:]
-        elif np.isfinite(coefficients).all():
-            shares[:-1], scores[:-1] = _stationary_scores(coefficients, self.cycle, self.n_states)
-        return shares, scores
+            shares[..., 0, :] = shares_of(coefficients[..., self.n_moving :])
+        else:
+            shares[..., :-1, :] = stationary(transition_probabilities(coefficients, self.cycle, self.n_states))
+        return shares
 
-    def posterior(self, log_densities: Matrix, coefficients: Vector) -> "ChainPosterior":
+    def posterior(self, log_densities: Matrix, coefficients: Matrix) -> "ChainPosterior":
         return ChainPosterior(self, log_densities, coefficients)
+
+    def draw(self, coefficients: Vector, generator: np.random.Generator) -> Indices:
+        initial = self.initial(coefficients)[self.patterns]
+        return markov.draw_path(self.moves(coefficients), self.bounds, initial, generator.random(self.n_units))
 
     def start(self, weights: Matrix) -> Vector:
         counts = np.log(weights[:, :-1] @ weights[:, 1:].T + 1)
@@ -114,63 +123,72 @@ class Chain(Switching):
 
     def alternatives(self, coefficients: Vector) -> list[Vector]:
         """With few sequences the likelihood has a maximum for each certain first state."""
-        if self.cycle is not None or len(self.patterns) > _FEW_SEQUENCES * self.n_states:
+        if not self.has_few_beginnings:
             return []
-        likeliest = self.initial(coefficients)[0][0]
+        likeliest = self.initial(coefficients)[0]
         corners = _CERTAIN * np.eye(self.n_states)[likeliest < 0.99]
         return [np.concatenate([coefficients[: self.n_moving], corner[1:] - corner[0]]) for corner in corners]
 
 
-def _stationary_scores(coefficients: Matrix, cycle: Matrix, n_states: int) -> tuple[Matrix, Matrix]:
+def _stationary_scores(coefficients: Matrix, cycle: Matrix, n_states: int) -> Matrix:
     shares, slopes = stationary_slopes(transition_probabilities(coefficients, cycle, n_states), cycle)
-    return shares, np.swapaxes(slopes, -1, -2) / shares[..., None]
+    return np.asarray(slopes.mT / shares[..., None])
 
 
 class ChainPosterior(Posterior):
-    def __init__(self, chain: Chain, log_densities: Matrix, coefficients: Vector) -> None:
+    def __init__(self, chain: Chain, log_densities: Matrix, coefficients: Matrix) -> None:
         self._chain, self._coefficients, self._log_densities = chain, coefficients, log_densities
-        self.moves = chain.moves(coefficients)
-        shares, self._initial_scores = chain.initial(coefficients)
-        self.initial = shares[chain.patterns]
-        self.filtered = np.empty_like(log_densities)
+        self._moves, self._shares = chain.moves(coefficients), chain.initial(coefficients)
+        self._initial, self._filtered = self._shares.take(chain.patterns, axis=-2), np.empty(log_densities.shape)
+        self._others = ~np.eye(chain.n_states, dtype=bool)
 
-        def rescale(steps: slice) -> float:
-            tops, own = log_densities[:, steps].max(axis=0), self.filtered[:, steps]
-            with np.errstate(all="ignore"):
-                np.exp(np.subtract(log_densities[:, steps], tops, out=own), out=own)
-                return float(tops.sum())
+        @np.errstate(all="ignore")
+        def rescale(lane: slice) -> Vector:
+            total = np.zeros(coefficients.shape[:-1])
+            for steps in chunks(lane):
+                tops, own = log_densities[..., steps].max(axis=-2, keepdims=True), self._filtered[..., steps]
+                np.exp(np.subtract(log_densities[..., steps], tops, out=own), out=own)
+                total += tops.sum(axis=(-2, -1))
+            return total
 
-        self.value = sum(in_parallel(rescale, lanes(chain.n_units)))
-        self.value += markov.forward(self.filtered, self.moves, chain.bounds, self.initial)
+        shift = sum(in_parallel(rescale, lanes(chain.n_units)))
+        self._value: Vector = shift + markov.forward(self._filtered, self._moves, chain.bounds, self._initial)
+
+    @property
+    def value(self) -> Vector:
+        return self._value
 
     @cached_property
     def _smoothed(self) -> tuple[Matrix, Matrix]:
-        return markov.backward(self.filtered, self.moves, self._chain.step_patterns >= 0)
+        return markov.backward(self._filtered, self._moves, self._chain.is_first)
 
     @property
     def probabilities(self) -> Matrix:
         return self._smoothed[0]
 
     def predicted(self) -> Matrix:
-        """The states' probabilities given the earlier observations."""
-        moves = np.broadcast_to(self.moves, (len(self.moves), *self.filtered.shape))
-        predicted: Matrix = np.roll(np.einsum("it,ijt->jt", self.filtered, moves), 1, axis=1)
-        predicted[:, self._chain.bounds[:-1]] = self.initial.T
+        predicted, before = np.empty_like(self._filtered), self._filtered[..., :-1]
+        if self._chain.logits.is_constant:
+            predicted[..., 1:] = self._moves[..., 0].mT @ before
+        else:
+            predicted[..., 1:] = np.einsum("...it,...ijt->...jt", before, self._moves[..., :-1])
+        predicted[..., self._chain.bounds[:-1]] = self._initial.mT
         return predicted
 
     def viterbi(self) -> Indices:
-        with np.errstate(divide="ignore"):
-            log_moves, log_initial = np.log(self.moves), np.log(self.initial)
-        return markov.viterbi(self._log_densities, log_moves, self._chain.bounds, log_initial)
+        return markov.viterbi(self._log_densities, self._moves, self._chain.bounds, self._initial)
 
     def with_best_beginning(self, coefficients: Vector) -> Vector:
         # The best often makes one state certain, which Newton's method would approach one unit of log odds a step.
-        chain, shares = self._chain, np.ones(len(self.moves))
-        if chain.cycle is not None or len(chain.patterns) > _FEW_SEQUENCES * chain.n_states:
+        chain = self._chain
+        if not chain.has_few_beginnings:
             return coefficients
-        likelihoods = self.probabilities[:, chain.bounds[:-1]].T / (self.initial + 1e-300)
-        for _ in range(_BEGINNING_UPDATES):
-            shares = shares * (likelihoods / (likelihoods @ shares)[:, None]).mean(axis=0)
+        likelihoods = self.probabilities[:, chain.bounds[:-1]].T / (self._initial + 1e-300)
+        shares = np.eye(chain.n_states)[likelihoods[0].argmax()]
+        if len(likelihoods) > 1:
+            shares[:] = 1
+            for _ in range(_BEGINNING_UPDATES):
+                shares *= (1 / len(likelihoods)) / (likelihoods @ shares) @ likelihoods
         odds = np.log(np.maximum(shares, _LEAST_BEGINNING))
         return np.concatenate([coefficients[: chain.n_moving], odds[1:] - odds[0]])
 
@@ -178,82 +196,67 @@ class ChainPosterior(Posterior):
     def _beginnings(self) -> Matrix:
         """The expected number of sequences that begin in each pattern and state."""
         chain = self._chain
-        firsts = self.probabilities[:, chain.bounds[:-1]]
-        return np.array([np.bincount(chain.patterns, row, chain.n_patterns + 1) for row in firsts]).T
+        return sums_by(self.probabilities.take(chain.bounds[:-1], axis=-1), chain.patterns, chain.n_patterns + 1).mT
 
     @cached_property
-    def gradient(self) -> Vector:
-        chain, flows = self._chain, self._smoothed[1]
-        residuals = (flows - flows.sum(axis=1, keepdims=True) * self.moves)[~np.eye(chain.n_states, dtype=bool)]
-        gradient: Vector = np.einsum("pj,pjc->c", self._beginnings, self._initial_scores)
-        gradient[: chain.n_moving] += (residuals @ chain.logits.matrix).ravel()
+    def _initial_scores(self) -> Matrix:
+        """The gradients of the initial probabilities' logarithms, of shape (..., patterns, states, coefficients)."""
+        chain = self._chain
+        scores = np.zeros((*self._shares.shape, chain.size))
+        if chain.cycle is None:
+            scores[..., 0, :, chain.n_moving :] = (np.eye(chain.n_states) - self._shares[..., :1, :])[..., 1:]
+        else:
+            scores[..., :-1, :, :] = _stationary_scores(self._coefficients, chain.cycle, chain.n_states)
+        return scores
+
+    @cached_property
+    def _departures(self) -> tuple[Matrix, Matrix, Matrix]:
+        """By origin: the expected steps taken from it, the expected moves to each other state, and their chances."""
+        flows, count = self._smoothed[1], self._chain.n_states
+        shape = (*flows.shape[:-3], count, count - 1, flows.shape[-1])
+        made, chances = (each[..., self._others, :].reshape(shape) for each in (flows, self._moves))
+        return flows.sum(axis=-2, keepdims=True), made, chances
+
+    @cached_property
+    def gradient(self) -> Matrix:
+        chain, (steps, made, chances) = self._chain, self._departures
+        gradient: Matrix = np.einsum("...pj,...pjc->...c", self._beginnings, self._initial_scores)
+        moving = (made - steps * chances) @ chain.logits.matrix
+        gradient[..., : chain.n_moving] += moving.reshape(*gradient.shape[:-1], chain.n_moving)
         return gradient
 
-    def information(self, *, safe: bool = False) -> Matrix:
-        chain = self._chain
-        blocks = [
-            chain.logits.cross_product(flows.sum(axis=0) * multinomial_weights(self.moves[origin, others]))
-            for origin, (flows, others) in enumerate(zip(self._smoothed[1], self._others, strict=True))
-        ]
-        if chain.cycle is None:
-            shares = chain.initial(self._coefficients)[0][0, 1:, None]
-            return block_diagonal([*blocks, self._beginnings[0].sum() * multinomial_weights(shares)[:, :, 0]])
-        return block_diagonal(blocks) - (0 if safe else self._stationary_bend(chain.cycle))
+    def _by_origin(self, weights: Matrix) -> list[Matrix]:
+        blocks = self._chain.logits.cross_product(weights)
+        return [blocks[..., origin, :, :] for origin in range(self._chain.n_states)]
 
-    def _stationary_bend(self, cycle: Matrix) -> Matrix:
+    def information(self, *, safe: bool = False) -> Matrix:
+        chain, (steps, _, chances) = self._chain, self._departures
+        blocks = self._by_origin(steps[..., None, :] * multinomial_weights(chances))
+        if chain.cycle is None:
+            weights = multinomial_weights(self._shares[..., 0, 1:, None])[..., 0]
+            return block_diagonal([*blocks, self._beginnings[..., :1, :].sum(axis=-1, keepdims=True) * weights])
+        information = block_diagonal(blocks)
+        for at in () if safe else np.ndindex(information.shape[:-2]):
+            information[at] -= self._stationary_bend(chain.cycle, self._coefficients[at], self._beginnings[at][:-1])
+        return information
+
+    def _stationary_bend(self, cycle: Matrix, coefficients: Vector, weights: Matrix) -> Matrix:
         """The Hessian of the expected log initial probability, from differences of its exact gradient."""
-        size, weights = self._chain.size, self._beginnings[:-1]
-        steps = _DIFFERENCE / np.sqrt(np.tile(np.square(cycle).mean(axis=0), self._chain.n_logits) + 1e-12)
+        chain, size = self._chain, self._chain.size
+        steps = _DIFFERENCE / np.sqrt(np.tile(np.square(cycle).mean(axis=0), chain.n_logits) + 1e-12)
         bend = np.empty((size, size))
         for rows in chunks(slice(0, size), max(1, 2_000_000 // max(weights.size * size, 1))):
-            shifted = self._coefficients + np.multiply.outer([1, -1], np.diag(steps)[rows])
-            ahead, behind = np.einsum("pj,sbpjc->sbc", weights, _stationary_scores(shifted, cycle, len(self.moves))[1])
+            shifted = coefficients + np.multiply.outer([1, -1], np.diag(steps)[rows])
+            ahead, behind = np.einsum("pj,sbpjc->sbc", weights, _stationary_scores(shifted, cycle, chain.n_states))
             bend[rows] = (ahead - behind) / (2 * steps[rows, None])
         return np.asarray((bend + bend.T) / 2)
 
-    @property
-    def _others(self) -> Matrix:
-        return ~np.eye(len(self.moves), dtype=bool)
-
     def score_covariance(self, scores: UnitScores, width: int) -> Matrix:
-        chain, count = self._chain, self._chain.n_states
-        emitting = count * width
-        size = emitting + chain.size
-        length = chunk_length(count * (size + count))
-        # Each state's own coefficients: those of its emission, then those of the moves from it.
-        rows = np.hstack([own.reshape(count, -1) for own in np.split(np.arange(emitting + chain.n_moving), [emitting])])
-        shared = (chain.logits.matrix, self.filtered, self.probabilities, self.moves, chain.step_patterns)
-
-        def joined(earlier: tuple[Matrix, Matrix], later: tuple[Matrix, Matrix]) -> tuple[Matrix, Matrix]:
-            half, past = (np.pad(part[:, :size], ((0, 0), (0, count))) + part[:, size:] @ earlier[1] for part in later)
-            return earlier[0] + half, past
-
-        def run(lane: slice) -> tuple[Matrix, Matrix]:
-            """The last columns track the first step's state, so that lanes can be worked on apart and joined after."""
-            half, past = np.zeros((size, size + count)), np.zeros((count, size + count))
-            past[:, size:] = np.eye(count) - self.probabilities[:, lane.start]
-            for steps in chunks(lane, length):
-                own = scores(steps)
-                parts, earlier = accumulate_scores(
-                    tuple(range(count)), steps.start, own, *shared, self._initial_scores, past, half
-                )
-                half[rows] += parts.mT @ earlier
-                # The moves' own second moments follow from their expected numbers, below.
-                second_moments = parts.mT @ own.swapaxes(0, 1)
-                second_moments[:, :width] /= 2
-                half[rows[:, :, None], rows[:, None, :width]] += second_moments
-            return half, past
-
-        n_lanes = min(4, 2 * (chain.n_units // (2 * length))) or 1
-        pieces = list(chunks(slice(0, chain.n_units), ceil(chain.n_units / n_lanes)))
-        half = reduce(joined, in_parallel(run, pieces))[0][:, :size]
-        covariance: Matrix = half + half.T
-        blocks = []
-        for origin, (flows, others) in enumerate(zip(self._smoothed[1], self._others, strict=True)):
-            made, expected = flows[others], self.moves[origin, others]
-            cross = (made - flows.sum(axis=0) * expected / 2)[:, None] * expected
-            own = np.eye(len(made))[:, :, None] * made - cross - cross.transpose(1, 0, 2)
-            blocks.append(chain.logits.cross_product(own))
-        moving = slice(emitting, emitting + chain.n_moving)
-        covariance[moving, moving] += block_diagonal(blocks)
+        chain, (steps, made, chances) = self._chain, self._departures
+        given = self._filtered, self.probabilities, self._moves, self._initial_scores
+        covariance = score_covariance(Smoothed(chain.logits.matrix, chain.step_patterns, *given), scores, width)
+        cross = (made - steps * chances / 2)[..., None, :] * chances[..., None, :, :]
+        own = np.eye(chain.n_states - 1)[:, :, None] * made[..., None, :] - cross - cross.swapaxes(-3, -2)
+        moving = slice(chain.n_states * width, chain.n_states * width + chain.n_moving)
+        covariance[..., moving, moving] += block_diagonal(self._by_origin(own))
         return covariance

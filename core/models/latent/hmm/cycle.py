@@ -11,10 +11,10 @@ from core.numerics.shares import softmax
 
 
 def transition_probabilities(coefficients: Matrix, covariates: Matrix, n_states: int) -> Matrix:
-    """From the log odds of each move against staying, listed by origin and then by target."""
-    leading = coefficients.shape[:-1]
+    """From the log odds of each move against staying, listed by origin and then by target. More may follow."""
+    leading, n_logits, width = coefficients.shape[:-1], n_states * (n_states - 1), covariates.shape[1]
     logits = np.zeros((*leading, n_states, n_states, len(covariates)))
-    by_move = coefficients.reshape(*leading, n_states * (n_states - 1), covariates.shape[1])
+    by_move = coefficients[..., : n_logits * width].reshape(*leading, n_logits, width)
     logits[..., ~np.eye(n_states, dtype=bool), :] = by_move @ covariates.T
     return softmax(logits, axis=-2)
 
@@ -41,7 +41,7 @@ def stationary_slopes(moves: Matrix, covariates: Matrix) -> tuple[Matrix, Matrix
     around = np.zeros_like(pushes[0])
     for step, push in zip(steps, pushes, strict=True):
         around = around @ step + push
-    slopes = [around @ np.linalg.pinv(np.eye(count) - _whole_cycle(steps) + shares[..., :1, :])]
+    slopes = [around @ np.linalg.pinv(np.nan_to_num(np.eye(count) - _whole_cycle(steps) + shares[..., :1, :]))]
     for step, push in zip(steps[:-1], pushes, strict=False):
         slopes.append(slopes[-1] @ step + push)
     return shares, np.stack(slopes, axis=-3)

@@ -6,22 +6,21 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 import polars as pl
 
-from core.arrays import Indices, Matrix
+from core.arrays import Matrix
 from core.data import Data
 from core.errors import InputError, quoted
 from core.models.columns import columns_in
 from core.models.latent.hmm import plots
 from core.models.latent.hmm.chain import Chain, ChainPosterior
+from core.models.latent.hmm.cycle import transition_probabilities
 from core.models.latent.hmm.layout import ChainLayout
-from core.models.latent.hmm.tables import cycle_moves, cycle_table, dwell_table
+from core.models.latent.hmm.tables import cycle_table, dwell_table
 from core.models.latent.layout import Layout
-from core.models.latent.likelihood.switching import Posterior, Switching
 from core.models.latent.results.blend import has_quantiles
 from core.models.latent.results.fitted import LatentFit
 from core.models.latent.results.plots import shared, shared_names
 from core.models.latent.results.reading import Reading
 from core.models.series.timeline import Clock
-from core.numerics import markov
 from core.progress import Run
 from core.result import Capability, VegaLite, tidy
 
@@ -68,13 +67,6 @@ class HmmFit(LatentFit):
             len(self.states), self.logit_design(layout, random=random), self.cycle
         )
 
-    def prior_shares(self, posterior: Posterior) -> Matrix:
-        return cast("ChainPosterior", posterior).predicted()
-
-    def draw_states(self, posterior: Posterior, switching: Switching, generator: np.random.Generator) -> Indices:
-        chain, bounds = cast("ChainPosterior", posterior), cast("Chain", switching).bounds
-        return markov.draw_path(chain.moves, bounds, chain.initial, generator.random(switching.n_units))
-
     def forecast(self, data: Data, level: float) -> dict[str, pl.DataFrame]:
         """The bands hold the response itself with the probability `level`, at the estimated parameters."""
         layout = self.layout(data, horizon=self.spec.horizon or 0)
@@ -91,7 +83,7 @@ class HmmFit(LatentFit):
             )
             raise InputError(message, field="horizon")
         reading, future = Reading(self, layout, self.switching(layout)), timeline.future
-        shares, rows = self.prior_shares(reading.posterior)[:, future], covariates.take(future)
+        shares, rows = reading.posterior.predicted()[:, future], covariates.take(future)
         labels = tidy(**timeline.labels(future), ahead=np.arange(len(future)) % timeline.horizon + 1)
         tables = []
         for response, (name, fit) in enumerate(zip(self.names, self.states[0], strict=True)):
@@ -116,7 +108,7 @@ class HmmFit(LatentFit):
             coefficients, covariance = self.coefficients[first:], self.covariance[first:, first:]
             if name == "cycle":
                 return plots.cycle(cycle_table(coefficients, covariance, self.cycle, count, run.level))
-            return plots.dwell_times(dwell_table(cycle_moves(coefficients, self.cycle, count)))
+            return plots.dwell_times(dwell_table(transition_probabilities(coefficients, self.cycle, count)))
         reading = self.reading(data)
         if name == "states":
             return plots.decoded(reading, cast("ChainPosterior", reading.posterior).viterbi())

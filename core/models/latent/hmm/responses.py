@@ -13,8 +13,8 @@ from core.formula.evaluate import Evaluator
 from core.formula.operators import as_number
 from core.formula.tree import Name, Node
 from core.likelihoods.families.continuous import wrapped
+from core.models.latent.likelihood.regression_emission import StateOutcome
 from core.models.latent.responses import StateResponse
-from core.models.latent.results.blend import StateOutcome
 from core.models.regression.problem import Plan, RowChoice
 from core.spec import ColumnName, Spec
 

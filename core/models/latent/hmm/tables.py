@@ -10,34 +10,30 @@ from core.models.latent.hmm import cycle as cycles
 from core.models.latent.hmm.chain import Chain, ChainPosterior
 from core.models.latent.hmm.layout import ChainLayout
 from core.models.latent.results.estimates import Estimates, averaged_probabilities, standard_errors
-from core.models.states import membership_table, probability_columns
+from core.models.states import likeliest, membership_table, probability_columns
 from core.result import tidy
 
 _LONGEST_DWELL, _SHORTEST_DWELL, _MEANS_SHOWN = 500, 10, 5
 
 
-def cycle_moves(coefficients: Vector, design: Matrix, n_states: int) -> Matrix:
-    """From the switching coefficients, which may end with the initial distribution's."""
-    moving = coefficients[: n_states * (n_states - 1) * design.shape[1]]
-    return cycles.transition_probabilities(moving, design, n_states)
-
-
 def decoded_table(estimates: Estimates) -> pl.DataFrame:
     layout, posterior = estimates.problem.layout, cast("ChainPosterior", estimates.posterior)
-    paths = {"state": posterior.viterbi(), "posterior_state": posterior.probabilities.argmax(axis=0)}
+    paths = {"state": posterior.viterbi(), "posterior_state": likeliest(posterior.probabilities)}
     return membership_table(layout.data.rows, layout.units, posterior.probabilities, **paths)
 
 
 def chain_tables(estimates: Estimates, cycle: Matrix | None, level: float) -> dict[str, pl.DataFrame]:
     count, chain = estimates.spec.n_states, cast("Chain", estimates.found.objective.switching)
     states, coefficients = np.arange(1, count + 1), estimates.switching[0]
-    average, errors = averaged_probabilities(lambda at, design: cycle_moves(at, design, count), estimates, level)
+    average, errors = averaged_probabilities(
+        lambda at, design: cycles.transition_probabilities(at, design, count), estimates, level
+    )
     summary = {
         "occupancy": estimates.posterior.probabilities.mean(axis=1),
-        "initial": chain.initial(coefficients)[0][chain.patterns].mean(axis=0),
+        "initial": chain.initial(coefficients)[chain.patterns].mean(axis=0),
     }
     if cycle is not None and count > 1:
-        moves = cycle_moves(coefficients, cycle, count)
+        moves = cycles.transition_probabilities(coefficients, cycle, count)
         summary |= {"stationary": cycles.stationary(moves).mean(axis=0), "mean_dwell": cycles.mean_dwell_times(moves)}
     ends = {"from": np.repeat(states, count), "to": np.tile(states, count)}
     return {"transitions": tidy(**ends, probability=average, **errors), "state_summary": tidy(state=states, **summary)}
@@ -57,21 +53,21 @@ def dwell_table(moves: Matrix) -> pl.DataFrame:
 
 
 def cycle_table(coefficients: Vector, covariance: Matrix, cycle: Matrix, count: int, level: float) -> pl.DataFrame:
-    def shares(at: Vector) -> Matrix:
-        return cycles.stationary(cycle_moves(at, cycle, count))
+    def shares(at: Matrix) -> Matrix:
+        return cycles.stationary(cycles.transition_probabilities(at, cycle, count))
 
     return tidy(
         position=np.repeat(np.arange(len(cycle)), count),
         state=np.tile(np.arange(1, count + 1), len(cycle)),
         probability=shares(coefficients).ravel(),
         **probability_columns(shares(coefficients), standard_errors(shares, coefficients, covariance), level),
-        instantaneous=cycles.instantaneous(cycle_moves(coefficients, cycle, count)).ravel(),
+        instantaneous=cycles.instantaneous(cycles.transition_probabilities(coefficients, cycle, count)).ravel(),
     )
 
 
 def cycle_tables(estimates: Estimates, layout: ChainLayout, cycle: Matrix, level: float) -> dict[str, pl.DataFrame]:
     count, (coefficients, covariance) = estimates.spec.n_states, estimates.switching
-    tables = {"dwell_times": dwell_table(cycle_moves(coefficients, cycle, count))}
+    tables = {"dwell_times": dwell_table(cycles.transition_probabilities(coefficients, cycle, count))}
     if len(cycle) > 1:
         timeline = layout.timeline
         positions, firsts = np.unique(timeline.ticks % len(cycle), return_index=True)

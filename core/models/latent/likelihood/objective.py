@@ -6,6 +6,7 @@ information = E[complete information] - Var[complete gradient], given the data.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 
@@ -14,8 +15,9 @@ from core.linalg.objective import Expansion, Objective
 from core.linalg.penalty import Penalties
 from core.linalg.symmetric import DenseSymmetric, Inverse, Symmetric
 from core.models.latent.likelihood.emission import Emission
-from core.models.latent.likelihood.switching import Switching, repeated_penalties
+from core.models.latent.likelihood.switching import Posterior, Switching, block_diagonal, repeated_penalties
 
+SOUND, EMPTY = -1, -2
 _LEAST_OCCUPANCY = 0.3
 COLLAPSED_LOG_DENSITY = 14.0
 _SHARPER_LOG_DENSITY = 2.0
@@ -24,10 +26,10 @@ _UNNOTICED_MOVE = 0.01
 
 
 class DegenerateError(Exception):
-    """A search has reached a state that is empty, or that has closed in on a few values of `response`."""
+    """A search has reached one of the `LatentPoints.faults`."""
 
-    def __init__(self, response: str | None = None) -> None:
-        self.response = response
+    def __init__(self, fault: int) -> None:
+        self.fault = fault
 
 
 @dataclass(eq=False)
@@ -36,9 +38,9 @@ class RecentInformation:
 
     row_information: Vector
     coefficients: Vector | None = None
-    information: Symmetric | None = None
+    information: Matrix | None = None
 
-    def at(self, coefficients: Vector, exact: Callable[[], Symmetric]) -> Symmetric:
+    def at(self, coefficients: Vector, exact: Callable[[], Matrix]) -> Matrix:
         if self.coefficients is not None and self.information is not None:
             move = coefficients - self.coefficients
             is_short = (move**2 * self.row_information).max() < _UNNOTICED_MOVE**2
@@ -56,8 +58,6 @@ class LatentObjective(Objective):
     switching: Switching
     pooled_densities: Sequence[float] = ()
     """Each response's mean log density under one state. Given these, a degenerate point ends a search."""
-    by_em: bool = False
-    """Step by the complete information, which is cheap and safe far from a maximum (Lange, 1995)."""
     recent: RecentInformation | None = None
 
     @property
@@ -115,111 +115,124 @@ class LatentObjective(Objective):
             [emitting.reshape(self.n_states, -1)[order].ravel(), self.switching.permuted(rest, order)]
         )
 
+    @cached_property
+    def to_raw(self) -> Matrix:
+        """From the coefficients to the columns of the units' scores."""
+        transforms = [emission.transform for emission in self.emissions]
+        return block_diagonal([*transforms * self.n_states, np.eye(self.switching.size)])
+
     def at(self, coefficients: Vector) -> "LatentExpansion":
-        return LatentExpansion(self, coefficients)
+        return LatentExpansion(LatentPoints(self, coefficients))
+
+
+class LatentPoints:
+    """The likelihood at one point, or at several along a leading axis.
+
+    On few rows nearly all the cost is that of the calls, which several points then share.
+    """
+
+    @np.errstate(all="ignore")
+    def __init__(self, objective: LatentObjective, coefficients: Matrix) -> None:
+        self.objective, self.coefficients = objective, coefficients
+        self._states = (*coefficients.shape[:-1], objective.n_states)
+        by_state = coefficients[..., : objective.n_emitting].reshape(-1, objective.offsets[-1])
+        self._terms = [each.at(by_state[:, objective.place(0, at)]) for at, each in enumerate(objective.emissions)]
+        densities = sum((terms.log_density for terms in self._terms[1:]), self._terms[0].log_density)
+        switching = coefficients[..., objective.n_emitting :]
+        self.posterior = objective.switching.posterior(densities.reshape(*self._states, -1), switching)
+        self.value = self.posterior.value
+
+    @property
+    def _weights(self) -> Matrix:
+        return self.posterior.probabilities.reshape(-1, self.objective.switching.n_units)
+
+    @np.errstate(all="ignore")
+    def gradient(self) -> Matrix:
+        emitting = np.hstack([terms.gradient(self._weights) for terms in self._terms])
+        return np.concatenate([emitting.reshape(*self._states[:-1], -1), self.posterior.gradient], axis=-1)
+
+    @np.errstate(all="ignore")
+    def complete_information(self, *, safe: bool) -> Matrix:
+        own = block_diagonal([terms.information(self._weights, safe=safe) for terms in self._terms])
+        own = own.reshape(*self._states, *own.shape[1:])
+        blocks = [own[..., state, :, :] for state in range(self.objective.n_states)]
+        return block_diagonal([*blocks, self.posterior.information(safe=safe)])
+
+    @np.errstate(all="ignore")
+    def information(self) -> Matrix:
+        objective = self.objective
+        columns = list(accumulate((len(emission.transform) for emission in objective.emissions), initial=0))
+
+        def scores(units: slice) -> Matrix:
+            out = np.zeros((len(self._weights), columns[-1], units.stop - units.start))
+            for terms, column in zip(self._terms, columns, strict=False):
+                terms.add_scores(units, out, column)
+            return out.reshape(*self._states, *out.shape[1:])
+
+        missing = objective.to_raw.T @ self.posterior.score_covariance(scores, columns[-1]) @ objective.to_raw
+        return np.asarray(self.complete_information(safe=False) - missing)
+
+    @np.errstate(all="ignore")
+    def faults(self) -> Indices:
+        """For each point `SOUND`, `EMPTY`, or the response on a few of whose values a state has closed in.
+
+        The likelihood is unbounded where a variance vanishes, and has spurious peaks on a handful of rows.
+        """
+        objective, weights, faults = self.objective, self._weights, np.full(self._states[:-1], SOUND)
+        if not objective.pooled_densities or objective.n_states == 1:
+            return faults
+        for at, (emission, pooled) in enumerate(zip(objective.emissions, objective.pooled_densities, strict=True)):
+            if emission.can_collapse:
+                rows = (weights @ emission.counts).reshape(self._states)
+                totals = np.vecdot(weights, self._terms[at].log_density).reshape(self._states)
+                densities = totals / np.maximum(rows, 1e-300) / emission.n_values
+                usual = np.take_along_axis(densities, rows.argmax(axis=-1, keepdims=True), axis=-1)
+                is_small = rows * emission.n_values < 3 * np.count_nonzero(~emission.penalties.is_penalised)
+                is_spurious = is_small & (densities > usual + _SHARPER_LOG_DENSITY)
+                is_collapsed = densities > pooled / emission.n_values + COLLAPSED_LOG_DENSITY
+                faults[((rows > _LEAST_OCCUPANCY) & (is_collapsed | is_spurious)).any(axis=-1) & (faults == SOUND)] = at
+        faults[weights.sum(axis=1).reshape(self._states).min(axis=-1) < _LEAST_OCCUPANCY] = EMPTY
+        return faults
 
 
 class LatentExpansion(Expansion):
-    def __init__(self, objective: LatentObjective, coefficients: Vector) -> None:
-        self.objective, self.coefficients = objective, coefficients
-        self.log_densities = np.zeros((objective.n_states, objective.switching.n_units))
-        with np.errstate(all="ignore"):
-            self.terms = [
-                [
-                    emission.at(coefficients[objective.place(state, at)])
-                    for at, emission in enumerate(objective.emissions)
-                ]
-                for state in range(objective.n_states)
-            ]
-            for total, own in zip(self.log_densities, self.terms, strict=True):
-                for terms in own:
-                    total += terms.log_density
-            self.posterior = objective.switching.posterior(self.log_densities, coefficients[objective.n_emitting :])
-        self.value = self.posterior.value
+    def __init__(self, point: LatentPoints) -> None:
+        self._point, self.coefficients, self.value = point, point.coefficients, float(point.value)
+
+    @property
+    def posterior(self) -> Posterior:
+        return self._point.posterior
 
     @cached_property
     def gradient(self) -> Vector:
-        with np.errstate(all="ignore"):
-            pairs = zip(self.terms, self.posterior.probabilities, strict=True)
-            emitting = [terms.gradient(weights) for own, weights in pairs for terms in own]
-            return np.concatenate([*emitting, self.posterior.gradient])
+        return self._point.gradient()
 
     @cached_property
     def information(self) -> Symmetric:
-        objective = self.objective
-        self._refuse_degenerate()
-        if objective.by_em:
-            return DenseSymmetric(self._complete(safe=True))
-        return objective.recent.at(self.coefficients, self._exact) if objective.recent else self._exact()
-
-    def _exact(self) -> Symmetric:
-        objective = self.objective
-        transforms = [emission.transform for emission in objective.emissions]
-        columns = np.cumsum([0, *(len(transform) for transform in transforms)]).tolist()
-
-        def scores(units: slice) -> Matrix:
-            out = np.zeros((units.stop - units.start, objective.n_states * columns[-1]))
-            for state, own in enumerate(self.terms):
-                for terms, column in zip(own, columns, strict=False):
-                    terms.add_scores(units, out, state * columns[-1] + column)
-            return out.reshape(len(out), objective.n_states, columns[-1])
-
-        to_raw = block_diagonal([*transforms * objective.n_states, np.eye(objective.switching.size)])
-        with np.errstate(all="ignore"):
-            missing = to_raw.T @ self.posterior.score_covariance(scores, columns[-1]) @ to_raw
-            return DenseSymmetric(self._complete(safe=False) - missing)
+        point, recent = self._point, self._point.objective.recent
+        if (fault := int(point.faults())) != SOUND:
+            raise DegenerateError(fault)
+        return DenseSymmetric(recent.at(self.coefficients, point.information) if recent else point.information())
 
     @cached_property
     def safe_information(self) -> Symmetric:
-        """The information with its negative curvatures turned over, measured against the complete information."""
-        everything = np.arange(len(self.coefficients))
-        information, metric = self.information.block(everything), self._complete(safe=True)
-        if self.objective.by_em or not (np.isfinite(information).all() and np.isfinite(metric).all()):
-            return DenseSymmetric(metric)
-        # Far in a tail the complete information vanishes faster than rounding in the other allows.
-        sizes = np.sqrt(np.maximum(np.maximum(metric.diagonal(), np.abs(information.diagonal())), 1e-100))
-        scale = np.outer(sizes, sizes)
-        lengths, frame = np.linalg.eigh(metric / scale)
-        roots = np.sqrt(np.maximum(lengths, 1e-8))
-        bends, axes = np.linalg.eigh((frame / roots).T @ (information / scale) @ (frame / roots))
-        turned, lifted = np.where(bends < -1e-9, np.maximum(-bends, _LEAST_BEND), np.abs(bends)), frame * roots @ axes
-        return DenseSymmetric((lifted * turned) @ lifted.T * scale)
+        information = self.information.block(np.arange(len(self.coefficients)))
+        return DenseSymmetric(turned_over(information, self._point.complete_information(safe=True)))
 
     def log_determinant_gradient(self, inverse: Inverse) -> Vector:
         """Zero: smoothness is chosen with the information held constant."""
         return np.zeros(len(self.coefficients))
 
-    def _complete(self, *, safe: bool) -> Matrix:
-        with np.errstate(all="ignore"):
-            pairs = zip(self.terms, self.posterior.probabilities, strict=True)
-            blocks = [terms.information(weights, safe=safe) for own, weights in pairs for terms in own]
-            return block_diagonal([*blocks, self.posterior.information(safe=safe)])
 
-    def _refuse_degenerate(self) -> None:
-        """The likelihood is unbounded where a variance vanishes, and has spurious peaks on a handful of rows."""
-        objective, weights = self.objective, self.posterior.probabilities
-        if not objective.pooled_densities or objective.n_states == 1:
-            return
-        if weights.sum(axis=1).min() < _LEAST_OCCUPANCY:
-            raise DegenerateError
-        for at, (emission, pooled) in enumerate(zip(objective.emissions, objective.pooled_densities, strict=True)):
-            if not emission.can_collapse:
-                continue
-            rows = weights @ emission.counts
-            totals = [np.dot(weight, own[at].log_density) for weight, own in zip(weights, self.terms, strict=True)]
-            densities = totals / np.maximum(rows, 1e-300) / emission.n_values
-            is_sharp = densities > densities[rows.argmax()] + _SHARPER_LOG_DENSITY
-            is_small = rows * emission.n_values < 3 * np.count_nonzero(~emission.penalties.is_penalised)
-            if (
-                (rows > _LEAST_OCCUPANCY)
-                & ((densities > pooled / emission.n_values + COLLAPSED_LOG_DENSITY) | is_sharp & is_small)
-            ).any():
-                raise DegenerateError(emission.name)
-
-
-def block_diagonal(blocks: Sequence[Matrix]) -> Matrix:
-    """As SciPy's, which takes longer to check its arguments than a small model takes to evaluate."""
-    out, row, column = np.zeros(np.sum([block.shape for block in blocks], axis=0)), 0, 0
-    for block in blocks:
-        out[row : (row := row + block.shape[0]), column : (column := column + block.shape[1])] = block
-    return out
+def turned_over(information: Matrix, complete: Matrix) -> Matrix:
+    """The information with its negative curvatures made positive, measured against the safe complete information."""
+    if not (np.isfinite(information).all() and np.isfinite(complete).all()):
+        return complete
+    # Far in a tail the complete information vanishes faster than rounding in the other allows.
+    sizes = np.sqrt(np.maximum(np.maximum(complete.diagonal(), np.abs(information.diagonal())), 1e-100))
+    scale = np.outer(sizes, sizes)
+    lengths, frame = np.linalg.eigh(complete / scale)
+    roots = np.sqrt(np.maximum(lengths, 1e-8))
+    bends, axes = np.linalg.eigh((frame / roots).T @ (information / scale) @ (frame / roots))
+    turned, lifted = np.where(bends < -1e-9, np.maximum(-bends, _LEAST_BEND), np.abs(bends)), frame * roots @ axes
+    return np.asarray((lifted * turned) @ lifted.T * scale)

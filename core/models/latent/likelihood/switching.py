@@ -1,4 +1,7 @@
-"""How units come by their states: by a Markov chain, or each on its own."""
+"""How units come by their states: by a Markov chain, or each on its own.
+
+Coefficients may have leading axes, one entry for each of several points, and all that follows from them has those too.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -10,26 +13,33 @@ import numpy as np
 
 from core.arrays import Indices, Matrix, Vector
 from core.linalg.penalty import Penalties, Penalty
+from core.numerics.threads import chunks
 
 UnitScores: TypeAlias = Callable[[slice], Matrix]
-"""Each unit's gradient of its log density in each state, of shape (units, states, width)."""
-_ENTRIES_IN_A_CHUNK = 250_000
+"""Each unit's gradient of its log density in each state, of shape (..., states, width, units)."""
+_ENTRIES_IN_A_CHUNK, _SHORTEST_CHUNK = 200_000, 250
 
 
 class Posterior(ABC):
     """The states given the data. The complete likelihood is that of the data and the states together."""
 
-    value: float
-    """The log-likelihood of the data."""
+    @property
+    @abstractmethod
+    def value(self) -> Vector:
+        """The log-likelihood of the data."""
 
     @property
     @abstractmethod
     def probabilities(self) -> Matrix:
-        """Of shape (states, units)."""
+        """Of shape (..., states, units)."""
+
+    @abstractmethod
+    def predicted(self) -> Matrix:
+        """The same, before each unit's own responses are seen."""
 
     @property
     @abstractmethod
-    def gradient(self) -> Vector:
+    def gradient(self) -> Matrix:
         """In the switching coefficients."""
 
     @abstractmethod
@@ -65,6 +75,10 @@ class Logits:
         return self if self.is_constant else replace(self, matrix=self.matrix[units])
 
     @cached_property
+    def columns(self) -> Matrix:
+        return np.ascontiguousarray(self.matrix.T)
+
+    @cached_property
     def mean_squares(self) -> Vector:
         return np.asarray(np.square(self.matrix).mean(axis=0))
 
@@ -76,14 +90,15 @@ class Logits:
         return coefficients
 
     def cross_product(self, weights: Matrix) -> Matrix:
-        """From symmetric weights of shape (logits, logits, rows)."""
-        count = len(weights)
-        out = np.empty((count, self.width, count, self.width))
-        for first in range(count):
-            for second in range(first + 1):
-                block = (self.matrix.T * weights[first, second]) @ self.matrix
-                out[first, :, second] = out[second, :, first] = block
-        return out.reshape(count * self.width, count * self.width)
+        """From weights of shape (..., logits, logits, rows)."""
+        leading, count, total = (
+            weights.shape[:-3],
+            weights.shape[-2],
+            np.zeros((*weights.shape[:-1], self.width, self.width)),
+        )
+        for rows in chunks(slice(0, len(self.matrix)), chunk_length(total.size // self.width)):
+            total += (weights[..., None, rows] * self.columns[:, rows]) @ self.matrix[rows]
+        return total.swapaxes(-3, -2).reshape(*leading, count * self.width, count * self.width)
 
 
 class Switching(ABC):
@@ -102,8 +117,8 @@ class Switching(ABC):
         return self.n_logits * self.logits.width
 
     @abstractmethod
-    def posterior(self, log_densities: Matrix, coefficients: Vector) -> Posterior:
-        """`log_densities` has the shape (states, units)."""
+    def posterior(self, log_densities: Matrix, coefficients: Matrix) -> Posterior:
+        """`log_densities` has the shape (..., states, units)."""
 
     @abstractmethod
     def start(self, weights: Matrix) -> Vector:
@@ -116,6 +131,10 @@ class Switching(ABC):
     @abstractmethod
     def sample(self, n_units: int, generator: np.random.Generator) -> tuple[Indices, Self]:
         """About this many units, in rising order, and the switching among them."""
+
+    @abstractmethod
+    def draw(self, coefficients: Vector, generator: np.random.Generator) -> Indices:
+        """A state for each unit."""
 
     def alternatives(self, coefficients: Vector) -> list[Vector]:
         """Starts near other local maxima that differ from this one in the switching alone."""
@@ -133,4 +152,13 @@ def repeated_penalties(penalties: Penalties, starts: Sequence[int]) -> list[tupl
 
 def chunk_length(n_columns: int) -> int:
     """How many units' scores to hold at once."""
-    return max(256, _ENTRIES_IN_A_CHUNK // max(n_columns, 1))
+    return max(_SHORTEST_CHUNK, _ENTRIES_IN_A_CHUNK // max(n_columns, 1))
+
+
+def block_diagonal(blocks: Sequence[Matrix]) -> Matrix:
+    """On the last two axes. SciPy's takes longer to check its arguments than a small model takes to evaluate."""
+    heights, widths = zip(*(block.shape[-2:] for block in blocks), strict=True)
+    out, row, column = np.zeros((*blocks[0].shape[:-2], sum(heights), sum(widths))), 0, 0
+    for block, height, width in zip(blocks, heights, widths, strict=True):
+        out[..., row : (row := row + height), column : (column := column + width)] = block
+    return out

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from core.arrays import Indices, Matrix, Vector
-from core.models.latent.likelihood.emission import Emission, StateTerms
+from core.models.latent.likelihood.emission import Emission, StateTerms, sums_by
 
 
 def log_normaliser(concentrations: Matrix) -> Vector:
@@ -23,7 +23,7 @@ class DirichletEmission(Emission):
     """Its coefficients are the logarithms of the concentrations."""
 
     logs: Matrix
-    """Of each row's shares."""
+    """Of the shares, of shape (parts, rows)."""
 
     @property
     def transform(self) -> Matrix:
@@ -41,12 +41,12 @@ class DirichletEmission(Emission):
     def n_values(self) -> int:
         return self.size - 1
 
-    def at(self, coefficients: Vector) -> StateTerms:
+    def at(self, coefficients: Matrix) -> StateTerms:
         return _DirichletTerms(self, np.exp(coefficients))
 
     def start(self) -> Vector:
         """By moments."""
-        shares = np.exp(self.logs)
+        shares = np.exp(self.logs.T)
         means = shares.mean(axis=0)
         precision = (means @ (1 - means)) / max(shares.var(axis=0).sum(), 1e-12) - 1
         return np.asarray(np.log(means * max(precision, 0.01)))
@@ -55,34 +55,36 @@ class DirichletEmission(Emission):
         return float(special.softmax(coefficients)[0])
 
     def with_rows(self, rows: Indices) -> Self:
-        return replace(self, logs=self.logs[rows])
+        return replace(self, logs=self.logs.take(rows, axis=1))
 
 
 class _DirichletTerms(StateTerms):
-    def __init__(self, emission: DirichletEmission, concentrations: Vector) -> None:
+    def __init__(self, emission: DirichletEmission, concentrations: Matrix) -> None:
         self._emission, self._concentrations, self._expected = emission, concentrations, mean_logs(concentrations)
-        self.log_density = emission.by_unit(emission.logs @ (concentrations - 1) + log_normaliser(concentrations))
+        values = (concentrations - 1) @ emission.logs
+        values += log_normaliser(concentrations)[:, None]
+        self.log_density = emission.by_unit(values)
 
-    def gradient(self, weights: Vector) -> Vector:
+    def gradient(self, weights: Matrix) -> Matrix:
         by_row = self._emission.by_row(weights)
-        return np.asarray(self._concentrations * (by_row @ self._emission.logs - by_row.sum() * self._expected))
+        observed = by_row @ self._emission.logs.T
+        return np.asarray(self._concentrations * (observed - by_row.sum(axis=1, keepdims=True) * self._expected))
 
-    def information(self, weights: Vector, *, safe: bool = False) -> Matrix:
-        alpha = self._concentrations
-        expected = np.diag(special.zeta(2, alpha)) - special.zeta(2, alpha.sum())
-        expected *= np.outer(alpha, alpha) * (weights @ self._emission.counts)
-        return np.asarray(expected if safe else expected - np.diag(self.gradient(weights)))
+    def information(self, weights: Matrix, *, safe: bool = False) -> Matrix:
+        alpha, identity = self._concentrations[:, :, None], np.eye(self._emission.size)
+        expected = identity * special.zeta(2, alpha) - special.zeta(2, alpha.sum(axis=1, keepdims=True))
+        expected *= alpha * alpha.mT * (weights @ self._emission.counts)[:, None, None]
+        return np.asarray(expected if safe else expected - identity * self.gradient(weights)[:, None])
 
     def add_scores(self, units: slice, out: Matrix, column: int) -> None:
-        rows = self._emission.rows_of(units)
-        scores = self._concentrations * (self._emission.logs[rows] - self._expected)
-        # Every unit has a row, so the sums line up with the units.
-        firsts = np.searchsorted(self._emission.units[rows], np.arange(units.start, units.stop))
-        out[:, column : column + self._emission.size] += np.add.reduceat(scores, firsts)
+        emission, rows = self._emission, self._emission.rows_of(units)
+        totals = sums_by(emission.logs[:, rows], emission.units[rows] - units.start, out.shape[2])
+        residuals = totals - self._expected[:, :, None] * emission.counts[units]
+        out[:, column : column + emission.size] += self._concentrations[:, :, None] * residuals
 
     def features(self) -> Matrix:
-        counts = np.maximum(self._emission.counts, 1)
-        return np.array([self._emission.by_unit(np.exp(logs / 2)) / counts for logs in self._emission.logs.T])
+        emission = self._emission
+        return np.asarray(emission.by_unit(np.exp(emission.logs / 2)) / np.maximum(emission.counts, 1))
 
 
 @dataclass(frozen=True, eq=False)

@@ -106,11 +106,11 @@ class DirichletMixtureSpec(SwitchingSpec):
         amounts = matrix_of(ModelFrame(layout.data, []), self.parts)
         for name, values in zip(self.parts, amounts.T, strict=True):
             layout.data.require(values > 0, f"'{name}' must be above 0 (add a small amount, or merge parts)", values)
-        logs = np.log(amounts) - np.log(amounts.sum(axis=1, keepdims=True))
-        if np.ptp(logs, axis=0).max() < 1e-9:
+        logs = np.log(amounts.T, order="C") - np.log(amounts.sum(axis=1))
+        if np.ptp(logs, axis=1).max() < 1e-9:
             raise InputError("Every row has the same shares, so there is nothing to cluster.", field="parts")
         emission = DirichletEmission("the parts", layout.units, layout.n_units, Penalties(len(self.parts), []), logs)
-        problem = LatentProblem(layout, [emission], [], *self.learn_logits(layout, dot), layout.warnings, len(logs))
+        problem = LatentProblem(layout, [emission], [], *self.learn_logits(layout, dot), layout.warnings, len(amounts))
         estimates = Estimates.of(self, problem, self.components, run)
         tables, warnings = estimates.tables(estimates.blocks(membership_labels(self.components)), run.level)
         own, shares = self._component_tables(estimates, run.level)

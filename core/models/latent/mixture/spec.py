@@ -1,17 +1,17 @@
 """Finite mixtures of regressions: the request and the fitted model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, Literal, cast
 
 import numpy as np
 import polars as pl
 from pydantic import Field
 
-from core.arrays import Indices, Matrix, Vector
+from core.arrays import Matrix, Vector
 from core.data import Data, Schema
 from core.models.latent.layout import GroupLayout, Layout
-from core.models.latent.likelihood.switching import Posterior, Switching
-from core.models.latent.mixture.membership import Membership, MembershipPosterior
+from core.models.latent.likelihood.switching import Switching
+from core.models.latent.mixture.membership import Membership
 from core.models.latent.responses import StateResponse
 from core.models.latent.results import plots
 from core.models.latent.results.estimates import Estimates, averaged_probabilities
@@ -19,7 +19,8 @@ from core.models.latent.results.fitted import LatentFit
 from core.models.latent.results.summaries import entropy, fit_fields, parameter_table, residual_checks
 from core.models.latent.spec import RegressionStatesSpec
 from core.models.series.timeline import check_order
-from core.models.states import StateCount, membership_table
+from core.models.states import StateCount, likeliest, membership_table
+from core.numerics.shares import softmax
 from core.progress import Run
 from core.result import Capability, Result, VegaLite, tidy
 from core.spec import ColumnName, FormulaText, Source
@@ -101,8 +102,8 @@ def membership_labels(count: int) -> list[tuple[int, str]]:
 def component_weights(estimates: Estimates, level: float) -> tuple[Vector, dict[str, Vector]]:
     membership = cast("Membership", estimates.found.objective.switching)
 
-    def shares(coefficients: Vector, design: Matrix) -> Matrix:
-        return replace(membership, logits=replace(membership.logits, matrix=design)).shares(coefficients)
+    def shares(coefficients: Matrix, design: Matrix) -> Matrix:
+        return softmax(membership.log_odds(coefficients, design), axis=-2)
 
     return averaged_probabilities(shares, estimates, level)
 
@@ -110,7 +111,7 @@ def component_weights(estimates: Estimates, level: float) -> tuple[Vector, dict[
 def component_tables(estimates: Estimates, run: Run) -> dict[str, pl.DataFrame]:
     layout, probabilities = estimates.problem.layout, estimates.posterior.probabilities
     weights, errors = component_weights(estimates, run.level)
-    sizes = np.bincount(probabilities.argmax(axis=0), minlength=len(weights))
+    sizes = np.bincount(likeliest(probabilities), minlength=len(weights))
     return {
         "components": tidy(state=np.arange(1, len(weights) + 1), weight=weights, **errors, size=sizes),
         "states": membership_table(layout.data.rows, layout.units, probabilities),
@@ -141,13 +142,6 @@ class MixtureFit(LatentFit):
 
     def switching(self, layout: Layout, *, random: bool = True) -> Switching:
         return layout.switching(len(self.states), self.logit_design(layout, random=random))
-
-    def prior_shares(self, posterior: Posterior) -> Matrix:
-        return np.broadcast_to(cast("MembershipPosterior", posterior).shares, posterior.probabilities.shape)
-
-    def draw_states(self, posterior: Posterior, switching: Switching, generator: np.random.Generator) -> Indices:
-        below = np.cumsum(self.prior_shares(posterior), axis=0)[:-1]
-        return np.asarray((generator.random(switching.n_units) >= below).sum(axis=0))
 
     def plot(self, name: str, data: Data, run: Run) -> VegaLite:
         return plots.shared(name, self.reading(data), run)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 from scipy import special
@@ -10,11 +9,9 @@ from scipy import special
 from core.arrays import Matrix, Vector
 from core.likelihoods.distributions import OwnDistribution, log_density_of, probability_of
 from core.likelihoods.family import Distribution, Family
-from core.models.regression.outcomes.categories import MultinomialOutcome
+from core.models.latent.likelihood.regression_emission import StateOutcome
 from core.models.regression.outcomes.family import FamilyOutcome
 from core.models.regression.outcomes.outcome import Evaluated
-
-StateOutcome: TypeAlias = FamilyOutcome | MultinomialOutcome
 
 
 def observed_in(outcome: StateOutcome, at: Evaluated) -> tuple[Vector, Vector | None, Distribution]:
@@ -28,16 +25,21 @@ def has_quantiles(outcome: StateOutcome) -> bool:
     return isinstance(outcome, FamilyOutcome) and not (outcome.family.has_trials or outcome.family.is_circular)
 
 
-def blended_mean(outcome: StateOutcome, states: Sequence[Evaluated], shares: Matrix) -> Vector:
-    """Of an angle, the mean direction. Categories have none."""
+def first_moment(outcome: StateOutcome, at: Evaluated) -> Vector:
+    """The mean, or for an angle y that of exp(iy). Categories have none."""
     if not isinstance(outcome, FamilyOutcome):
-        return np.full(shares.shape[1], np.nan)
-    means = np.array([outcome.mean(each, each.predictors) for each in states])
+        return np.full(len(at.frame), np.nan)
+    means = outcome.mean(at, at.predictors)
     if not outcome.family.is_circular:
-        return np.asarray((shares * means).sum(axis=0))
-    concentrations = np.array([outcome.values(each, each.predictors)[1] for each in states])
-    lengths = special.i1e(concentrations) / special.i0e(concentrations)
-    return np.asarray(np.angle((shares * lengths * np.exp(1j * means)).sum(axis=0)))
+        return means
+    concentrations = outcome.values(at, at.predictors)[1]
+    return np.asarray(special.i1e(concentrations) / special.i0e(concentrations) * np.exp(1j * means))
+
+
+def blended_mean(moments: Matrix, shares: Matrix) -> Vector:
+    """From each state's `first_moment`. Of an angle, the mean direction."""
+    blended = (shares * moments).sum(axis=-2)
+    return np.asarray(np.angle(blended) if np.iscomplexobj(blended) else blended)
 
 
 @dataclass(frozen=True, eq=False)

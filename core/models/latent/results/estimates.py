@@ -26,12 +26,13 @@ from core.models.regression.mixed.effects import mixed_terms, random_effect_tabl
 from core.models.regression.summary.coefficients import aliasing_warnings, coefficient_table
 from core.models.regression.summary.smooth_table import smooth_table
 from core.models.states import probability_columns
+from core.numerics.threads import chunks, in_parallel
 from core.progress import Run
 from core.result import Check, LikelihoodType, Notice
 from core.terms.parametric import Parametric
 from core.terms.smooths.smooth import Smooth
 
-_STEP_IN_ERRORS = 1e-5
+_STEP_IN_ERRORS, _ENTRIES_AT_ONCE = 1e-5, 100_000
 _SAME_MAXIMUM = 0.01
 _FEWEST_UNITS = 5
 _UNITS_DIFFERENCED = 4096
@@ -245,23 +246,42 @@ class Estimates:
         return Check("starts", "warning", f"{message} A higher one may exist: raise `starts`.", agreeing)
 
 
-def standard_errors(quantity: Callable[[Vector], Matrix], coefficients: Vector, covariance: Matrix) -> Matrix:
-    """By the delta method, with a difference along each axis of the covariance."""
+def standard_errors(
+    quantity: Callable[[Matrix], Matrix], coefficients: Vector, covariance: Matrix, entries: int = 0
+) -> Matrix:
+    """By the delta method, with a difference along each axis of the covariance.
+
+    `quantity` takes a row of coefficients for each of several points. It holds `entries` numbers for each, if that is
+    more than it returns.
+    """
     scale = np.sqrt(np.maximum(covariance.diagonal(), 1e-300))
     variances, axes = np.linalg.eigh(covariance / np.outer(scale, scale))
-    centre = quantity(coefficients)
-    total = np.zeros(centre.shape)
-    for axis in (axes * np.sqrt(np.maximum(variances, 0))).T * scale:
-        total += np.square(quantity(coefficients + _STEP_IN_ERRORS * axis) - centre)
-    return np.asarray(np.sqrt(total) / _STEP_IN_ERRORS)
+    points = coefficients + _STEP_IN_ERRORS * (axes * np.sqrt(np.maximum(variances, 0))).T * scale
+    with np.errstate(all="ignore"):
+        centre = quantity(coefficients[None])[0]
+    groups = list(chunks(slice(0, len(points)), max(1, _ENTRIES_AT_ONCE // max(centre.size, entries, 1))))
+
+    @np.errstate(all="ignore")
+    def squares(own: list[slice]) -> Matrix:
+        total = np.zeros(centre.shape)
+        for group in own:
+            changes = quantity(points[group]) - centre
+            total += np.einsum("p...,p...->...", changes, changes)
+        return total
+
+    return np.asarray(
+        np.sqrt(sum(in_parallel(squares, [groups[::2], groups[1::2]][: 1 + (len(groups) > 1)]))) / _STEP_IN_ERRORS
+    )
 
 
 def averaged_probabilities(
-    probabilities: Callable[[Vector, Matrix], Matrix], estimates: Estimates, level: float
+    probabilities: Callable[[Matrix, Matrix], Matrix], estimates: Estimates, level: float
 ) -> tuple[Vector, dict[str, Vector]]:
     """A function of the switching coefficients and the logits' design, averaged over the units, with its errors."""
     matrix, (coefficients, covariance) = estimates.problem.logits.matrix, estimates.switching
     thinned = matrix[:: 1 + len(matrix) // _UNITS_DIFFERENCED]
     average = probabilities(coefficients, matrix).mean(axis=-1)
-    errors = standard_errors(lambda at: probabilities(at, thinned).mean(axis=-1), coefficients, covariance)
+    errors = standard_errors(
+        lambda at: probabilities(at, thinned).mean(axis=-1), coefficients, covariance, average.size * len(thinned)
+    )
     return average.ravel(), probability_columns(average, errors, level)

@@ -12,20 +12,21 @@ from core.data import Data
 from core.errors import InputError
 from core.formula.tree import Name
 from core.models.latent.layout import Layout, dense_logits
-from core.models.latent.likelihood.switching import Logits, Posterior, Switching
-from core.models.latent.results.blend import StateOutcome, has_quantiles, observed_in
-from core.models.latent.results.reading import Reading
+from core.models.latent.likelihood.regression_emission import StateOutcome
+from core.models.latent.likelihood.switching import Logits, Switching
+from core.models.latent.results.blend import has_quantiles, observed_in
+from core.models.latent.results.reading import Part, Reading
 from core.models.latent.spec import RegressionStatesSpec
+from core.models.refittable import Refittable
 from core.models.regression.fitted import RegressionFit
 from core.models.regression.outcomes.family import FamilyOutcome
 from core.models.regression.outcomes.predictions import without_errors
-from core.numerics.shares import mixed
 from core.progress import Run
-from core.result import Fitted, Notice, Prediction, PredictionOptions, PredictionType, Result, tidy
+from core.result import Notice, Prediction, PredictionOptions, PredictionType, tidy
 
 
 @dataclass(frozen=True, eq=False)
-class LatentFit(Fitted):
+class LatentFit(Refittable):
     spec: RegressionStatesSpec
     states: list[list[RegressionFit]]
     """For each state, the regression of each response."""
@@ -41,13 +42,6 @@ class LatentFit(Fitted):
 
     @abstractmethod
     def switching(self, layout: Layout, *, random: bool = True) -> Switching: ...
-
-    @abstractmethod
-    def prior_shares(self, posterior: Posterior) -> Matrix:
-        """The states' probabilities before each unit's own responses are seen."""
-
-    @abstractmethod
-    def draw_states(self, posterior: Posterior, switching: Switching, generator: np.random.Generator) -> Indices: ...
 
     @property
     def names(self) -> list[str]:
@@ -89,9 +83,6 @@ class LatentFit(Fitted):
         layout = self.layout(data, random=random)
         return Reading(self, layout, self.switching(layout, random=random), random)
 
-    def refit(self, data: Data, run: Run) -> Result:
-        return self.spec.fit(data, run)
-
     def table(self, name: str, data: Data, run: Run) -> pl.DataFrame:
         reading = self.reading(data)
         if name == "observations":
@@ -107,14 +98,14 @@ class LatentFit(Fitted):
         """A unit's log density given the earlier ones, shared equally among its rows that have a response."""
         reading = self.reading(replace(data, selected=None))
         layout, is_seen = reading.layout, np.any([at.frame.kept for at in reading.observed], axis=0)
-        by_unit = mixed(reading.log_densities(self.coefficients), self.prior_shares(reading.posterior))[0]
+        by_unit = reading.unit_scores()
         units, scores = layout.units[is_seen], np.full(len(data), np.nan)
         scores[layout.data.rows[is_seen]] = by_unit[units] / np.bincount(units)[units]
         return scores
 
     def simulate(self, data: Data, generator: np.random.Generator) -> Data:
         reading = self.reading(replace(data, selected=None))
-        path, columns = self.draw_states(reading.posterior, reading.switching, generator), []
+        path, columns = reading.switching.draw(reading.switching_coefficients, generator), []
         for at, (name, outcome) in enumerate(zip(self.names, self.outcomes, strict=True)):
             frame = reading.observed[at].frame
             draws = [observed_in(outcome, each)[2].rvs(len(frame), generator) for each in reading.by_state(at)]
@@ -131,18 +122,16 @@ class LatentFit(Fitted):
         if options.type in ("parameters", "terms"):
             return self._by_block(data, options)
         try:
-            reading = self.reading(self.with_responses(data), random=options.random_effects)
+            reading = self.reading(self.with_responses(replace(data, selected=None)), random=options.random_effects)
         except InputError as error:
             if error.code != "no_rows":
                 raise
-            nothing = without_errors(np.full(len(data), np.nan))
-            return Prediction(tidy(row=data.rows, **nothing))
-        parts = reading.memberships(options.level) if options.type == "probabilities" else reading.expectations(options)
-        rows = pl.concat(
-            tidy(row=data.rows, **labels).join(tidy(**columns), "row", how="left") for labels, columns in parts
+            return Prediction(tidy(row=data.rows, **without_errors(np.full(len(data), np.nan))))
+        parts = list(
+            reading.memberships(options.level) if options.type == "probabilities" else reading.expectations(options)
         )
         notices = [notice for notice in reading.warnings if notice.code != "rows_dropped"]
-        return Prediction(rows.sort("row", maintain_order=True), list(dict.fromkeys(notices)))
+        return Prediction(_interleaved(data.rows, parts), list(dict.fromkeys(notices)))
 
     @property
     def response_columns(self) -> list[str]:
@@ -177,3 +166,16 @@ class LatentFit(Fitted):
         return Prediction(
             pl.concat(tables, how="vertical_relaxed").sort("row", maintain_order=True), list(dict.fromkeys(notices))
         )
+
+
+def _interleaved(rows: Indices, parts: list[Part]) -> pl.DataFrame:
+    """For each input row, one row for each part. Those that a part lacks hold nulls."""
+    columns = {name: np.full((len(rows), len(parts)), np.nan) for name in parts[0].columns}
+    for at, part in enumerate(parts):
+        positions = slice(None) if np.array_equal(part.positions, np.arange(len(rows))) else part.positions
+        for name, values in part.columns.items():
+            columns[name][positions, at] = values
+    labels = pl.DataFrame([part.labels for part in parts])[np.tile(np.arange(len(parts)), len(rows))]
+    return tidy(
+        row=rows.repeat(len(parts)), **labels.to_dict(), **{name: each.ravel() for name, each in columns.items()}
+    )

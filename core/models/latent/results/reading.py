@@ -1,9 +1,9 @@
 """What a fitted `hmm` or `mixture` says of some rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, cast
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 import polars as pl
@@ -11,20 +11,49 @@ import polars as pl
 from core.arrays import Indices, Matrix, Vector
 from core.likelihoods.families.continuous import wrapped
 from core.models.latent.layout import Layout
+from core.models.latent.likelihood.emission import sums_by
+from core.models.latent.likelihood.state_design import StateDesign
 from core.models.latent.likelihood.switching import Posterior, Switching
-from core.models.latent.results.blend import Blend, blended_mean, has_quantiles, observed_in
+from core.models.latent.results.blend import Blend, blended_mean, first_moment, has_quantiles, observed_in
 from core.models.latent.results.estimates import standard_errors
 from core.models.regression.outcomes.family import FamilyOutcome, quantile_residuals
 from core.models.regression.outcomes.outcome import Evaluated
 from core.models.regression.outcomes.predictions import without_errors
 from core.models.states import probability_columns
+from core.numerics.shares import mixed
 from core.numerics.wald import interval
 from core.result import Notice, PredictionOptions, tidy
 
 if TYPE_CHECKING:
     from core.models.latent.results.fitted import LatentFit
 
-_Part = tuple[dict[str, object], dict[str, Vector]]
+_STEP_IN_ERRORS = 1e-4
+
+
+class Part(NamedTuple):
+    """One quantity of a prediction, at the input rows that have it."""
+
+    labels: dict[str, object]
+    positions: Indices
+    columns: dict[str, Vector]
+
+
+@dataclass(frozen=True, eq=False)
+class _Linearised:
+    """A quantity of each state and row near the estimates, so that the delta method evaluates the family only once."""
+
+    values: Matrix
+    slopes: Matrix
+    """In each predictor."""
+    columns: StateDesign
+
+    def after(self, moves: Matrix) -> Matrix:
+        """From changes of the coefficients, of shape (points, states, coefficients)."""
+        changes = self.columns.multiply(moves.reshape(-1, moves.shape[2]))
+        moved = np.repeat(self.values[None], len(moves), axis=0)
+        for slopes, change in zip(self.slopes, changes, strict=True):
+            moved += slopes * change.reshape(*moves.shape[:2], -1)
+        return moved
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,33 +84,78 @@ class Reading:
     def warnings(self) -> list[Notice]:
         return [*self.layout.warnings, *(notice for at in self.observed for notice in at.frame.warnings)]
 
-    def by_state(
-        self, response: int, at: Evaluated | None = None, coefficients: Vector | None = None
-    ) -> list[Evaluated]:
-        sizes = [len(fit.coefficients) for fit in self.fit.states[0]]
-        whole = self.fit.coefficients if coefficients is None else coefficients
-        blocks = whole[: len(self.fit.states) * sum(sizes)].reshape(len(self.fit.states), -1)
-        own = blocks[:, sum(sizes[:response]) : sum(sizes[: response + 1])]
-        return [replace(at or self.observed[response], coefficients=each) for each in own]
+    @property
+    def switching_coefficients(self) -> Vector:
+        return self.fit.coefficients[len(self.fit.coefficients) - self.switching.size :]
 
-    def log_densities(self, coefficients: Vector) -> Matrix:
-        totals = np.zeros((len(self.fit.states), self.layout.n_units))
-        for response, (outcome, at) in enumerate(zip(self.fit.outcomes, self.observed, strict=True)):
-            for total, each in zip(totals, self.by_state(response, at, coefficients), strict=True):
-                if len(at.frame):
-                    # The only weights are the times that increments took, and their density is that of the rate.
-                    scores = outcome.log_score(each) - np.log(1 if at.weights is None else at.weights)
-                    total += np.bincount(self.layout.units_of(at.frame), scores, len(total))
+    def by_state(self, response: int, at: Evaluated | None = None) -> list[Evaluated]:
+        fits = [own[response] for own in self.fit.states]
+        at = at or self.observed[response]
+        return [replace(at, coefficients=fit.coefficients, covariance=fit.covariance) for fit in fits]
+
+    def _log_score(self, response: int, at: Evaluated) -> Vector:
+        # The only weights are the times that increments took, and their density is that of the rate.
+        return np.asarray(self.fit.outcomes[response].log_score(at) - np.log(1 if at.weights is None else at.weights))
+
+    @cached_property
+    def _log_scores(self) -> dict[int, Matrix]:
+        """By state and row, for each response that some rows have."""
+        return {
+            response: np.array([self._log_score(response, each) for each in self.by_state(response)])
+            for response, at in enumerate(self.observed)
+            if len(at.frame)
+        }
+
+    def _by_unit(self, scores: dict[int, Matrix], *leading: int) -> Matrix:
+        totals = np.zeros((*leading, len(self.fit.states), self.layout.n_units))
+        for response, values in scores.items():
+            totals += sums_by(values, self.layout.units_of(self.observed[response].frame), self.layout.n_units)
         return totals
-
-    def posterior_at(self, coefficients: Vector) -> Posterior:
-        first = len(coefficients) - self.switching.size
-        with np.errstate(all="ignore"):
-            return self.switching.posterior(self.log_densities(coefficients), coefficients[first:])
 
     @cached_property
     def posterior(self) -> Posterior:
-        return self.posterior_at(self.fit.coefficients)
+        with np.errstate(all="ignore"):
+            return self.switching.posterior(self._by_unit(self._log_scores), self.switching_coefficients)
+
+    def unit_scores(self) -> Vector:
+        """Each unit's log density, given the earlier ones."""
+        with np.errstate(divide="ignore"):
+            return mixed(self._by_unit(self._log_scores), np.log(self.posterior.predicted()))[0]
+
+    def _linearised(
+        self, response: int, at: Evaluated, quantity: Callable[[Evaluated], Vector], values: Matrix
+    ) -> _Linearised:
+        slopes = np.zeros((at.design.n_predictors, *values.shape), values.dtype)
+        for state, own in enumerate(self.by_state(response, at)):
+            for predictor, linear in enumerate(own.predictors):
+                # A parameter at its limit has a huge error, and a step in proportion would leave the limit.
+                step = _STEP_IN_ERRORS * np.minimum(own.std_error(predictor), np.maximum(np.abs(linear), 1))
+                offsets = np.zeros_like(own.predictors) if at.design.offsets is None else at.design.offsets.copy()
+                offsets[predictor] += step
+                change = quantity(replace(own, design=replace(at.design, offsets=offsets))) - values[state]
+                np.divide(change, step, out=slopes[predictor, state], where=(step > 0) & np.isfinite(change))
+        return _Linearised(values, slopes, StateDesign.of(at.design))
+
+    def _moves(self, coefficients: Matrix, response: int) -> Matrix:
+        """How far each point has moved this response's coefficients in each state."""
+        sizes, count = [len(fit.coefficients) for fit in self.fit.states[0]], len(self.fit.states)
+        moves = (coefficients - self.fit.coefficients)[:, : count * sum(sizes)].reshape(-1, count, sum(sizes))
+        return np.asarray(moves[:, :, sum(sizes[:response]) : sum(sizes[: response + 1])])
+
+    @cached_property
+    def _posterior_near(self) -> Callable[[Matrix], Posterior]:
+        """For each row of coefficients near the estimates."""
+        linear = {
+            response: self._linearised(response, self.observed[response], partial(self._log_score, response), values)
+            for response, values in self._log_scores.items()
+        }
+
+        def posterior(coefficients: Matrix) -> Posterior:
+            scores = {response: each.after(self._moves(coefficients, response)) for response, each in linear.items()}
+            switching = coefficients[:, coefficients.shape[1] - self.switching.size :]
+            return self.switching.posterior(self._by_unit(scores, len(coefficients)), switching)
+
+        return posterior
 
     def blend(self, response: int, at: Evaluated, shares: Matrix) -> Blend:
         """For a response that `has_quantiles`, on rows that need not have it."""
@@ -89,12 +163,15 @@ class Reading:
         parts = [outcome.family.distribution(*outcome.values(each, each.predictors)) for each in states]
         return Blend(shares, parts, outcome.family)
 
-    def mean(self, response: int, at: Evaluated, shares: Matrix, coefficients: Vector | None = None) -> Vector:
-        return blended_mean(self.fit.outcomes[response], self.by_state(response, at, coefficients), shares)
+    def _moments(self, response: int, at: Evaluated) -> Matrix:
+        return np.array([first_moment(self.fit.outcomes[response], each) for each in self.by_state(response, at)])
+
+    def mean(self, response: int, at: Evaluated, shares: Matrix) -> Vector:
+        return blended_mean(self._moments(response, at), shares)
 
     def observations(self, generator: np.random.Generator) -> Iterator[pl.DataFrame]:
         """Pseudo-residuals: normal scores under each unit's distribution before its own responses are seen."""
-        before = self.fit.prior_shares(self.posterior)
+        before = self.posterior.predicted()
         for response, (name, outcome) in enumerate(zip(self.fit.names, self.fit.outcomes, strict=True)):
             at, family = self.observed[response], outcome.family
             if len(at.frame):
@@ -108,34 +185,37 @@ class Reading:
                 columns = {"fitted": fitted, "residual": wrapped(residual) if family.is_circular else residual}
                 yield tidy(row=at.frame.data.rows, response=name, **columns, quantile_residual=scores)
 
-    def memberships(self, level: float) -> Iterator[_Part]:
-        def probabilities(coefficients: Vector) -> Matrix:
-            return self.posterior_at(coefficients).probabilities[:, self.layout.units]
+    def memberships(self, level: float) -> Iterator[Part]:
+        near, units = self._posterior_near, self.layout.units
+        errors = standard_errors(lambda at: near(at).probabilities, self.fit.coefficients, self.fit.covariance)
+        for state, (estimate, error) in enumerate(zip(self.posterior.probabilities, errors, strict=True)):
+            columns = {"estimate": estimate[units], **probability_columns(estimate[units], error[units], level)}
+            yield Part({"category": str(state + 1)}, self.layout.data.rows, columns)
 
-        errors = standard_errors(probabilities, self.fit.coefficients, self.fit.covariance)
-        for state, (estimate, error) in enumerate(zip(probabilities(self.fit.coefficients), errors, strict=True)):
-            columns = {
-                "row": self.layout.data.rows,
-                "estimate": estimate,
-                **probability_columns(estimate, error, level),
-            }
-            yield {"category": str(state + 1)}, columns
-
-    def expectations(self, options: PredictionOptions) -> Iterator[_Part]:
+    def expectations(self, options: PredictionOptions) -> Iterator[Part]:
         for response, (name, at) in enumerate(zip(self.fit.names, self._predictable, strict=True)):
-            units, rows = self.layout.units_of(at.frame), {"row": at.frame.data.rows}
             self.layout.warnings.extend(at.frame.warnings)
-
-            def mean(
-                coefficients: Vector, response: int = response, at: Evaluated = at, units: Indices = units
-            ) -> Vector:
-                shares = self.fit.prior_shares(self.posterior_at(coefficients))[:, units]
-                return self.mean(response, at, shares, coefficients)
-
+            rows, shares = at.frame.data.rows, self.posterior.predicted()[:, self.layout.units_of(at.frame)]
             if not options.probabilities:
-                errors = standard_errors(mean, self.fit.coefficients, self.fit.covariance)
-                yield {"response": name}, rows | interval(mean(self.fit.coefficients), errors, options.level)
+                columns = interval(self.mean(response, at, shares), self._mean_errors(response, at), options.level)
+                yield Part({"response": name}, rows, columns)
             elif has_quantiles(self.fit.outcomes[response]):
-                blend = self.blend(response, at, self.fit.prior_shares(self.posterior)[:, units])
+                blend = self.blend(response, at, shares)
                 for probability in options.probabilities:
-                    yield {"response": name, "probability": probability}, rows | without_errors(blend.ppf(probability))
+                    yield Part(
+                        {"response": name, "probability": probability}, rows, without_errors(blend.ppf(probability))
+                    )
+
+    def _mean_errors(self, response: int, at: Evaluated) -> Vector:
+        near, units, outcome = self._posterior_near, self.layout.units_of(at.frame), self.fit.outcomes[response]
+        if not len(units):
+            return np.zeros(0)
+        moments = self._linearised(response, at, partial(first_moment, outcome), self._moments(response, at))
+
+        def mean(coefficients: Matrix) -> Matrix:
+            shares = near(coefficients).predicted().take(units, axis=-1)
+            return blended_mean(moments.after(self._moves(coefficients, response)), shares)
+
+        return standard_errors(
+            mean, self.fit.coefficients, self.fit.covariance, len(self.fit.states) * self.layout.n_units
+        )

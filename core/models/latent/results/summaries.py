@@ -7,14 +7,14 @@ import polars as pl
 from scipy import special, stats
 
 from core.arrays import Matrix, Vector
-from core.models.latent.likelihood.emission import RegressionEmission
+from core.models.latent.likelihood.regression_emission import RegressionEmission
 from core.models.latent.results.estimates import Block, Estimates, standard_errors
 from core.models.latent.results.fitted import LatentFit
 from core.models.regression.fitted import RegressionFit
 from core.models.regression.outcomes.family import FamilyOutcome
 from core.models.series.serial import SURPRISING, autocorrelation_check
 from core.models.states import probability_columns
-from core.numerics.shares import against_first, softmax
+from core.numerics.shares import shares_of
 from core.numerics.wald import interval
 from core.progress import Run
 from core.result import Check, tidy
@@ -38,8 +38,7 @@ def parameter_table(estimates: Estimates, level: float) -> pl.DataFrame:
     objective, tables = estimates.found.objective, []
     for at, emission in enumerate(cast("list[RegressionEmission]", objective.emissions)):
         design, outcome = emission.design, emission.outcome
-        shape, picks = (design.n_predictors, design.n_rows), np.eye(design.n_predictors)[:, :, None] / design.n_rows
-        means = np.array([design.multiply_transposed(np.broadcast_to(pick, shape)) for pick in picks])
+        means = emission.columns.mean_rows()
         offsets = 0 if design.offsets is None else design.offsets.mean(axis=1)
         for state in range(objective.n_states):
             place = objective.place(state, at)
@@ -64,11 +63,8 @@ def _through_links(outcome: FamilyOutcome, linear: dict[str, Vector]) -> pl.Data
 
 
 def _category_shares(levels: list[str], log_odds: Vector, covariance: Matrix, level: float) -> pl.DataFrame:
-    def shares(at: Vector) -> Vector:
-        return softmax(against_first(at))
-
-    errors = probability_columns(shares(log_odds), standard_errors(shares, log_odds, covariance), level)
-    return tidy(parameter=levels, estimate=shares(log_odds), **errors)
+    errors = probability_columns(shares_of(log_odds), standard_errors(shares_of, log_odds, covariance), level)
+    return tidy(parameter=levels, estimate=shares_of(log_odds), **errors)
 
 
 def residual_checks(fit: LatentFit, estimates: Estimates, run: Run, *, serial: bool) -> list[Check]:

@@ -1,20 +1,18 @@
 """Starting values: the fit with one state, and ways to split the units by their residuals from it."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy import special, stats
 
-from core.arrays import Matrix, Vector
+from core.arrays import Indices, Matrix, Vector
 from core.errors import InputError
-from core.estimators.newton import Prior, maximise
-from core.linalg.objective import Expansion, Objective
+from core.estimators.newton import Prior
 from core.linalg.penalty import Penalties
-from core.linalg.symmetric import DenseSymmetric, Entries, Inverse, Symmetric
+from core.linalg.symmetric import Entries
 from core.models.latent.likelihood.emission import Emission
 from core.models.latent.likelihood.objective import COLLAPSED_LOG_DENSITY, LatentObjective
+from core.models.latent.search.climb import Climbs, Local, climb
 from core.progress import Run
 
 _POOLED_ROWS = 4096
@@ -23,35 +21,17 @@ _STIFFER = 2.0
 _LOOSE_GAIN = 0.02
 
 
-@dataclass(frozen=True, eq=False)
-class _Weighted(Objective):
-    """One state's likelihood, when the units' probabilities of it are known."""
+def _fit_states(emission: Emission, weights: Matrix, start: Vector, prior: Prior, gains: Vector | float) -> Climbs:
+    """Each state's coefficients, when the units' probabilities of it are known."""
 
-    emission: Emission
-    weights: Vector
+    def look(points: Matrix, which: Indices) -> Local:
+        terms, own = emission.at(points), weights[which]
+        return Local(
+            np.vecdot(own, terms.log_density), lambda: terms.gradient(own), lambda: terms.information(own, safe=True)
+        )
 
-    def at(self, coefficients: Vector) -> "_WeightedExpansion":
-        return _WeightedExpansion(self, coefficients)
-
-
-class _WeightedExpansion(Expansion):
-    def __init__(self, objective: _Weighted, coefficients: Vector) -> None:
-        self.coefficients, self._weights = coefficients, objective.weights
-        with np.errstate(all="ignore"):
-            self._terms = objective.emission.at(coefficients)
-            self.value = float(self._weights @ self._terms.log_density)
-
-    @cached_property
-    def gradient(self) -> Vector:
-        with np.errstate(all="ignore"):
-            return self._terms.gradient(self._weights)
-
-    @cached_property
-    def information(self) -> Symmetric:
-        return DenseSymmetric(self._terms.information(self._weights, safe=True))
-
-    def log_determinant_gradient(self, inverse: Inverse) -> Vector:
-        raise TypeError("a start chooses no smoothness")
+    entries = len(emission.units) * emission.entries_a_row
+    return climb(look, np.tile(start, (len(weights), 1)), prior, gains, entries)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,21 +79,14 @@ class Baseline:
         anchor = self.anchor(rows)
         return Prior(self.penalties.entries(theta).plus(anchor.precision), anchor.centre)
 
-    def start(self, objective: LatentObjective, weights: Matrix) -> Vector:
-        """The coefficients that suit these probabilities of the states."""
-        blocks = []
-        for own in weights:
-            for at, (emission, prior) in enumerate(zip(objective.emissions, self.priors, strict=True)):
-                weighted = _Weighted(emission, own)
-                here = weighted.at(self.centre[objective.place(0, at)])
-                is_usable = np.isfinite(here.value) and np.isfinite(here.gradient).all()
-                found = (
-                    maximise(weighted, here, prior, tolerance=_LOOSE_GAIN * (own @ emission.counts)).expansion
-                    if is_usable
-                    else here
-                )
-                blocks.append(found.coefficients)
-        return np.concatenate([*blocks, objective.switching.start(weights)])
+    def starts(self, objective: LatentObjective, splits: Matrix) -> Matrix:
+        """The coefficients that suit these probabilities, of shape (starts, states, units)."""
+        weights, blocks = splits.reshape(-1, splits.shape[2]), []
+        for at, (emission, prior) in enumerate(zip(objective.emissions, self.priors, strict=True)):
+            gains = _LOOSE_GAIN * (weights @ emission.counts)
+            blocks.append(_fit_states(emission, weights, self.centre[objective.place(0, at)], prior, gains).visited)
+        switching = np.array([objective.switching.start(each) for each in splits])
+        return np.hstack([np.hstack(blocks).reshape(len(splits), -1), switching])
 
 
 def _stiff(penalties: Penalties, information: Vector) -> Vector:
@@ -123,31 +96,41 @@ def _stiff(penalties: Penalties, information: Vector) -> Vector:
 def _pooled(whole: Emission) -> tuple[Vector, Vector, Vector, float, Prior]:
     """The coefficients, the information of a row and of all rows, the mean log density, and a prior for starts."""
     emission = whole.pooled(max(_POOLED_ROWS, 20 * whole.size))
-    objective, n_rows, is_free = _Weighted(emission, np.ones(1)), len(emission.units), ~whole.penalties.is_penalised
-    here = objective.at(emission.start())
-    information = here.information.diagonal()
+    start, weights, n_rows = emission.start(), np.ones((1, 1)), len(emission.units)
+    is_free = ~whole.penalties.is_penalised
+
+    @np.errstate(all="ignore")
+    def measured(coefficients: Vector) -> tuple[float, Vector]:
+        terms = emission.at(coefficients[None])
+        return float(terms.log_density[0, 0]), terms.information(weights, safe=True)[0].diagonal()
+
+    first, information = measured(start)
     sizes = np.where(information > 0, information, information.max()) / n_rows
     smoothing = whole.penalties.entries(_stiff(whole.penalties, information))
-    precision = smoothing.plus(Entries.diagonal(0.01 * sizes * is_free))
-    mode = maximise(objective, here, Prior(precision, here.coefficients * is_free), tolerance=1e-2)
+
+    def prior(centre: Vector) -> Prior:
+        return Prior(smoothing.plus(Entries.diagonal(0.01 * sizes * is_free)), centre * is_free)
+
+    found = _fit_states(emission, weights, start, prior(start), 1e-2)
+    value, information = measured(centre := found.visited[0])
     # With no residuals left, the likelihood has either risen far or promises to.
-    gain = mode.expansion.value - here.value + mode.step @ mode.expansion.gradient
-    if whole.can_collapse and not gain / n_rows < COLLAPSED_LOG_DENSITY:
+    if whole.can_collapse and not (value - first + found.gains[0]) / n_rows < COLLAPSED_LOG_DENSITY:
         message = f"'{whole.name}' has no spread left once its formula is fitted, so it cannot tell states apart."
         raise InputError(message, code="collapsed_variance")
-    centre, information = mode.expansion.coefficients, mode.expansion.information.diagonal()
     sizes = np.where(information > 0, information / n_rows, sizes)
-    prior = Prior(smoothing.plus(Entries.diagonal(0.01 * sizes * is_free)), centre * is_free)
-    return centre, sizes, sizes * len(whole.units), mode.expansion.value / n_rows, prior
+    return centre, sizes, sizes * len(whole.units), value / n_rows, prior(centre)
 
 
-def partitions(objective: LatentObjective, baseline: Baseline, count: int, run: Run) -> Iterator[Matrix]:
-    """Rough probabilities of the states, of shape (states, units), from several kinds of split in turn.
+@np.errstate(all="ignore")
+def partitions(objective: LatentObjective, baseline: Baseline, indices: range, run: Run) -> Matrix:
+    """Rough probabilities of the states, of shape (starts, states, units), from several kinds of split in turn.
 
     Every fourth parts regression lines that cross.
     """
     n_states, n_units = objective.n_states, objective.switching.n_units
-    parts = [each.at(baseline.centre[objective.place(0, at)]).features() for at, each in enumerate(objective.emissions)]
+    parts = [
+        each.at(baseline.centre[None, objective.place(0, at)]).features() for at, each in enumerate(objective.emissions)
+    ]
     residuals, features = (
         _standardised(np.vstack(each))
         for each in (
@@ -155,8 +138,8 @@ def partitions(objective: LatentObjective, baseline: Baseline, count: int, run: 
             parts,
         )
     )
-    even = np.arange(1, n_states) / n_states
-    for index in range(count):
+    even, splits = np.arange(1, n_states) / n_states, []
+    for index in indices:
         generator, turn = run.generator(1, index), index % 8
         if index == 0:
             labels = _by_rank(residuals[0], even, generator)
@@ -175,9 +158,10 @@ def partitions(objective: LatentObjective, baseline: Baseline, count: int, run: 
             averaged = np.convolve(features[generator.integers(len(features))], window, "same")
             labels = _by_rank(averaged, generator.uniform(0.1, 0.9, n_states - 1), generator)
         else:
-            yield _handfuls(objective, generator)
+            splits.append(_handfuls(objective, generator))
             continue
-        yield np.where(labels == np.arange(n_states)[:, None], 1 - _LEAK * (n_states - 1), _LEAK)
+        splits.append(np.where(labels == np.arange(n_states)[:, None], 1 - _LEAK * (n_states - 1), _LEAK))
+    return np.array(splits)
 
 
 def _handfuls(objective: LatentObjective, generator: np.random.Generator) -> Matrix:
@@ -198,7 +182,8 @@ def _standardised(features: Matrix) -> Matrix:
 
 def _by_rank(values: Vector, cuts: Vector, generator: np.random.Generator) -> Vector:
     """Ties are broken at random, so that no state is empty when the values are few."""
-    ranks = np.argsort(np.lexsort([generator.random(len(values)), values]))
+    shuffled, ranks = generator.permutation(len(values)), np.empty(len(values))
+    ranks[shuffled[np.argsort(values[shuffled], kind="stable")]] = np.arange(len(values))
     return np.searchsorted(np.sort(0.04 + 0.92 * cuts), ranks / len(values))
 
 
@@ -217,10 +202,11 @@ def _crossing(objective: LatentObjective, baseline: Baseline, generator: np.rand
     """Each unit's gain from a random move of the coefficients, which tells apart regression lines that cross."""
     at = int(generator.integers(len(objective.emissions)))
     emission, place = objective.emissions[at], objective.place(0, at)
-    pooled = _Weighted(emission, np.ones(emission.n_units)).at(baseline.centre[place])
+    centre = baseline.centre[None, place]
+    information = emission.at(centre).information(np.ones((1, emission.n_units)), safe=True)[0]
     free, move = np.flatnonzero(~emission.penalties.is_penalised), np.zeros(emission.size)
-    root = np.linalg.cholesky(pooled.information.block(free) + np.diag(0.01 * baseline.row_information[place][free]))
+    root = np.linalg.cholesky(information[np.ix_(free, free)] + np.diag(0.01 * baseline.row_information[place][free]))
     # The first axis of this root moves the level alone, which the other splits already try.
     move[free] = np.linalg.solve(root.T, generator.standard_normal(len(free)) * np.where(np.arange(len(free)), 1, 0.2))
-    ahead, behind = (emission.at(baseline.centre[place] + sign * move).log_density for sign in (1, -1))
+    ahead, behind = emission.at(centre + np.outer([1, -1], move)).log_density
     return np.asarray(np.nan_to_num(ahead - behind))

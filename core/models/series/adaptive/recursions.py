@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from core.arrays import Indices, Matrix, Vector
+from core.arrays import Indices, Mask, Matrix, Vector
 from core.numerics.compiled import kernel
 
 _PRIOR_COUNT = 0.5
@@ -19,53 +19,77 @@ def state_forecasts(states: Indices, symbols: Indices, n_states: int, n_symbols:
     forecasts, origin = np.full((len(states), n_states), np.nan), n_states
     for step in range(len(states)):
         if symbols[step] >= 0:
-            row = counts[symbols[step], origin]
-            forecasts[step] = row / row.sum()
+            row, total = counts[symbols[step], origin], 0.0
+            for state in range(n_states):
+                total += row[state]
+            for state in range(n_states):
+                forecasts[step, state] = row[state] / total
             if states[step] >= 0:
                 row[states[step]] += 1
         origin = states[step] if states[step] >= 0 else n_states
     return forecasts, counts
 
 
-@kernel
 def recursive_regression(inputs: Matrix, y: Matrix, lags: int, forgetting: float) -> tuple[Matrix, Matrix, Matrix]:
     """Each step's forecast and its variances, from the steps before it; and the final coefficients.
 
     The last `lags` responses follow `inputs` as regressors. The forecast stands in for one that is missing.
     """
-    (n_steps, given), width = inputs.shape, y.shape[1]
-    size = given + lags * width
-    coefficients, gains, variance, weight = np.zeros((size, width)), np.eye(size), np.zeros(width), 0.0
-    forecasts, variances = np.full(y.shape, np.nan), np.full(y.shape, np.nan)
-    row, pull, latest = np.zeros(size), np.zeros(size), np.zeros(width)
+    size, (forecasts, variances) = inputs.shape[1] + lags * y.shape[1], np.full((2, *y.shape), np.nan)
+    coefficients, is_complete = np.zeros((y.shape[1], size)), ~np.isnan(y.sum(axis=1))
+    _regress(inputs, y, is_complete, forgetting, np.eye(size), coefficients, forecasts, variances)
+    return forecasts, variances, coefficients.T
+
+
+@kernel
+def _regress(
+    inputs: Matrix,
+    y: Matrix,
+    is_complete: Mask,
+    forgetting: float,
+    gains: Matrix,
+    coefficients: Matrix,
+    forecasts: Matrix,
+    variances: Matrix,
+) -> None:
+    (n_steps, given), (width, size), weight = inputs.shape, coefficients.shape, 0.0
+    row, pull, latest, variance = np.zeros(size), np.zeros(size), np.zeros(width), np.zeros(width)
     for step in range(n_steps):
-        row[:given] = inputs[step]
-        if not np.isnan(row.sum()):
+        for at in range(given):
+            row[at] = inputs[step, at]
+        if not np.isnan(_dot(row, row)):
             for column in range(width):
-                forecasts[step, column] = (row * coefficients[:, column]).sum()
-            variances[step], latest[:] = variance, forecasts[step]
-            if not np.isnan(y[step].sum()):
+                forecasts[step, column] = latest[column] = _dot(row, coefficients[column])
+                variances[step, column] = variance[column]
+            if is_complete[step]:
                 total, trace, weight = forgetting, 0.0, 1 + forgetting * weight
                 for at in range(size):
-                    pull[at] = (gains[at] * row).sum()
+                    pull[at] = _dot(gains[at], row)
                     total, trace = total + pull[at] * row[at], trace + gains[at, at]
                 # Where a regressor stops varying, forgetting alone would blow its gain up.
-                growth = 1 / forgetting if trace < _MOST_GAIN * size else 1.0
+                growth, share = 1 / forgetting if trace < _MOST_GAIN * size else 1.0, 1 / total
                 for at in range(size):
                     for other in range(at + 1):
                         gains[at, other] = gains[other, at] = (
-                            gains[at, other] - pull[at] * pull[other] / total
+                            gains[at, other] - pull[at] * pull[other] * share
                         ) * growth
                 for column in range(width):
                     error = y[step, column] - forecasts[step, column]
-                    variance[column] += (forgetting * error * error / total - variance[column]) / weight
+                    variance[column] += (forgetting * error * error * share - variance[column]) / weight
                     for at in range(size):
-                        coefficients[at, column] += pull[at] * error / total
+                        coefficients[column, at] += pull[at] * error * share
         for at in range(size - 1, given + width - 1, -1):
             row[at] = row[at - width]
-        for column in range(width if lags else 0):
+        for column in range(width if size > given else 0):
             row[given + column] = latest[column] if np.isnan(y[step, column]) else y[step, column]
-    return forecasts, variances, coefficients
+
+
+@kernel
+def _dot(first: Vector, second: Vector) -> float:
+    total = 0.0
+    for at in range(len(first)):
+        total += first[at] * second[at]
+    return total
 
 
 @kernel

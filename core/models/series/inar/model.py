@@ -174,8 +174,8 @@ class InarLikelihood:
         self.initial[:, :: model.longest] = np.exp(marginal - marginal.max(axis=1, keepdims=True)) / model.count
         self._allowed = np.repeat(allowed, model.longest, axis=0).astype(float)
         self.filtered = self._allowed.copy()
-        self.value = markov.forward(self.filtered, self.moves, model.bounds, self.initial)
-        self.value += float(tops.sum() + marginal.max(axis=1).sum())
+        value = markov.forward(self.filtered, self.moves, model.bounds, self.initial)
+        self.value = float(value + tops.sum() + marginal.max(axis=1).sum())
 
     @cached_property
     def _smoothed(self) -> tuple[Matrix, Matrix]:
@@ -188,7 +188,7 @@ class InarLikelihood:
 
     def viterbi(self) -> Indices:
         with np.errstate(divide="ignore"):
-            path = markov.viterbi(np.log(self._allowed), np.log(self.moves), self.model.bounds, np.log(self.initial))
+            path = markov.viterbi(np.log(self._allowed), self.moves, self.model.bounds, self.initial)
         return np.asarray(path // self.model.longest)
 
     def one_step_means(self) -> Vector:

@@ -1,5 +1,6 @@
 """The recursions and their derivatives, against enumeration and differences."""
 
+from dataclasses import replace
 from itertools import pairwise, product
 
 import numpy as np
@@ -10,12 +11,12 @@ from scipy.special import logsumexp
 from core import catalogue
 from core.data import Data
 from core.linalg.penalty import Penalties
-from core.models.latent.hmm import cycle
+from core.models.latent.hmm import chain_scores, cycle
 from core.models.latent.hmm.chain import Chain
 from core.models.latent.hmm.layout import ChainLayout
 from core.models.latent.layout import GroupLayout
-from core.models.latent.likelihood import switching
-from core.models.latent.likelihood.emission import _NormalTerms, _RegressionTerms
+from core.models.latent.likelihood import state_design, switching
+from core.models.latent.likelihood.objective import LatentPoints
 from core.models.latent.likelihood.switching import Logits
 from core.numerics.markov import draw_path
 
@@ -28,11 +29,11 @@ def test_forward_backward_and_viterbi_match_enumeration(seed):
     chain = Chain(count, n_steps, logits, bounds, np.zeros(3, int))
     coefficients, densities = generator.normal(size=chain.size), generator.normal(-800, 2, (count, n_steps))
     posterior = chain.posterior(densities, coefficients)
-    moves = np.broadcast_to(posterior.moves, (count, count, n_steps))
+    moves = np.broadcast_to(chain.moves(coefficients), (count, count, n_steps))
     paths = np.array(list(product(range(count), repeat=n_steps)))
     joint = densities[paths, np.arange(n_steps)].sum(axis=1)
     for step in range(n_steps):
-        before = posterior.initial[0] if step in bounds else None
+        before = chain.initial(coefficients)[0] if step in bounds else None
         joint += np.log(
             moves[paths[:, step - 1], paths[:, step], step - 1] if before is None else before[paths[:, step]]
         )
@@ -71,6 +72,7 @@ RESPONSES = [
 )
 def test_gradient_and_information_match_differences(fields, monkeypatch):
     monkeypatch.setattr(switching, "_ENTRIES_IN_A_CHUNK", 0)
+    monkeypatch.setattr(chain_scores, "_SHORTEST_LANE", 70)
     generator, n_rows = np.random.default_rng(1), 600
     y = generator.normal(size=n_rows)
     y[::7] = np.nan
@@ -85,24 +87,32 @@ def test_gradient_and_information_match_differences(fields, monkeypatch):
         ahead, behind = objective.at(here.coefficients + direction), objective.at(here.coefficients - direction)
         assert (ahead.value - behind.value) / 2 == pytest.approx(here.gradient @ direction, rel=1e-6)
         assert (behind.gradient - ahead.gradient) / 2 == pytest.approx(information @ direction, rel=1e-5, abs=1e-9)
+    together = LatentPoints(objective, np.array([-here.coefficients, here.coefficients]))
+    assert together.value[1] == pytest.approx(here.value)
+    assert together.gradient()[1] == pytest.approx(here.gradient)
+    assert together.information()[1] == pytest.approx(information, abs=1e-8)
 
 
 @pytest.mark.parametrize("fields", [{}, {"segment": "block"}])
-def test_normal_states_in_closed_form_match_automatic_derivatives(fields):
+@pytest.mark.parametrize(("formula", "family"), [("y ~ 1", "gaussian"), ("y ~ 1", "poisson"), ("y ~ x", "gaussian")])
+def test_short_cuts_match_automatic_derivatives_of_every_row(fields, formula, family):
+    """Normal states in closed form, each distinct count once, and dense products."""
     generator = np.random.default_rng(4)
-    y = generator.normal(3, 2, 200)
+    y = generator.poisson(3, 200).astype(float)
     y[::7] = np.nan
-    data = Data(pl.DataFrame({"y": y, "block": np.arange(200) // 2}))
-    spec = catalogue.parse_model({"kind": "hmm", "states": 2, "responses": [{"formula": "y ~ 1"}], **fields})
+    data = Data(pl.DataFrame({"y": y, "x": generator.random(200), "block": np.arange(200) // 2}))
+    responses = [{"formula": formula, "family": family}]
+    spec = catalogue.parse_model({"kind": "hmm", "states": 2, "responses": responses, **fields})
     (emission,) = spec.problem(data, ChainLayout.of(spec, data)).objective(2, "state").emissions
-    coefficients, weights = generator.normal(size=2), generator.random(emission.n_units)
-    closed, automatic = emission.at(coefficients), _RegressionTerms(emission, coefficients)
-    assert isinstance(closed, _NormalTerms)
-    assert closed.log_density == pytest.approx(automatic.log_density)
-    assert closed.features() == pytest.approx(automatic.features())
-    assert closed.gradient(weights) == pytest.approx(automatic.gradient(weights))
+    plain = replace(emission)
+    vars(plain).update(_is_constant=False, columns=state_design._Sparse(emission.design))
+    coefficients, weights = generator.normal(size=(3, emission.size)), generator.random((3, emission.n_units))
+    quick, slow = emission.at(coefficients), plain.at(coefficients)
+    assert quick.log_density == pytest.approx(slow.log_density)
+    assert quick.features() == pytest.approx(slow.features())
+    assert quick.gradient(weights) == pytest.approx(slow.gradient(weights))
     for safe in (False, True):
-        assert closed.information(weights, safe=safe) == pytest.approx(automatic.information(weights, safe=safe))
+        assert quick.information(weights, safe=safe) == pytest.approx(slow.information(weights, safe=safe))
 
 
 def test_periodic_distributions_match_a_long_simulation():
