@@ -6,11 +6,12 @@ import polars as pl
 from core.arrays import Indices
 
 MISSING = -1
+_TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)
 _LARGEST_LOOKUP = 4_000_000
 
 
 def is_text(dtype: pl.DataType) -> bool:
-    return isinstance(dtype, pl.String | pl.Categorical | pl.Enum)
+    return isinstance(dtype, _TEXT_TYPES)
 
 
 def label(value: object) -> str:

@@ -50,6 +50,21 @@ class Laplace:
         """The parameters to start from."""
         return np.concatenate([self.penalties.start(start.information.diagonal()), np.zeros(len(self.tilted))])
 
+    def guess(self, origin: Vector, start: Expansion) -> Vector:
+        """The penalties' parameters, by moments where a least-squares `start` shows them, which saves steps."""
+        theta = origin[: self.penalties.n_parameters].copy()
+        if not (self.objective.is_quadratic and start.value < -1e-100):
+            return theta
+        information = np.maximum(start.information.diagonal(), 1e-100)
+        rows, columns, values = self.penalties.entries(theta)
+        shrinking = np.bincount(rows, values * (rows == columns), len(information))
+        phi = self.objective.dispersion.estimate(start.value, int(np.sum(information / (information + shrinking))))
+        effects = (start.coefficients + start.gradient / information) / math.sqrt(phi)
+        for each in self.penalties:
+            if (guess := each.penalty.guess(effects[each.coefficients], information[each.coefficients])) is not None:
+                theta[each.parameters] = guess
+        return theta
+
     def at(self, parameters: Vector, start: Expansion) -> "Point":
         theta, tilt = parameters[: self.penalties.n_parameters], np.zeros(self.penalties.size)
         tilt[self.tilted] = parameters[len(theta) :]

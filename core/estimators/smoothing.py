@@ -34,7 +34,7 @@ def optimise(criterion: Laplace, start: Expansion, progress: Progress, theta: Ve
     origin, count = criterion.origin(start), criterion.penalties.n_parameters
     bounds = origin - criterion.reach, origin + criterion.reach
     own_bounds = bounds[0][:count], bounds[1][:count]
-    theta = origin[:count] if theta is None else np.clip(theta, *own_bounds)
+    theta = np.clip(criterion.guess(origin, start) if theta is None else theta, *own_bounds)
     if criterion.objective.is_costly and not criterion.objective.is_quadratic:
         theta, start = _from_working_models(criterion, theta, start, own_bounds, progress)
     point = criterion.at(np.concatenate([theta, origin[count:]]), start)

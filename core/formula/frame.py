@@ -74,8 +74,7 @@ class ModelFrame:
         return pl.Series(self.kept)
 
     def is_categorical(self, node: Node) -> bool:
-        dtype = self.unmasked(node).dtype
-        return levels.is_text(dtype) or dtype == pl.Boolean
+        return isinstance(dtype := self.unmasked(node).dtype, pl.Boolean) or levels.is_text(dtype)
 
     def numbers(self, node: Node) -> Vector:
         """Finite numbers, in an array that must not be written to."""

@@ -33,7 +33,7 @@ _COMPARISONS: dict[str, Callable[[pl.Series, pl.Series], pl.Series]] = {
 
 def as_number(values: pl.Series, node: Node) -> pl.Series:
     """Booleans count as 0 and 1; dates and times as days since 1970."""
-    if values.dtype == pl.Float64:
+    if isinstance(values.dtype, pl.Float64):
         return values
     if is_text(values.dtype):
         raise InputError(f"'{node.text}' holds categories, and a number is needed here.", code="wrong_type")

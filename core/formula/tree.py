@@ -31,7 +31,11 @@ class Name(Node):
     name: str
     backticked: bool = field(default=False, compare=False)
 
-    def _written(self) -> str:
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    @property
+    def text(self) -> str:
         return self.name
 
 

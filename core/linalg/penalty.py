@@ -54,6 +54,10 @@ class Penalty(Storable, ABC):
         """How far each parameter may go from its start; infinite for one that has units."""
         return np.full(len(self.is_log_precision), 25.0)
 
+    def guess(self, effects: Vector, information: Vector) -> Vector | None:
+        """Parameters by moments, from unshrunk effects over sqrt(phi), taken to be independent."""
+        return None
+
     def pulls(self, theta: Vector, coefficients: Vector) -> Matrix:
         """dS/dtheta_j b, a row for each j."""
         rows, columns = self.pattern

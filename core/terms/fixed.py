@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
 
@@ -21,6 +21,8 @@ from core.terms.expansions import ColumnExpansion, ExpansionRequest, is_expansio
 from core.terms.term import one_level, require_room
 
 INTERCEPT = "(Intercept)"
+_MOST_DENSE_DUMMIES = 2
+_MOST_DENSE_SLOPES = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,12 @@ class Variable(Storable):
     expansion: ColumnExpansion | None = None
     levels: list[str] | None = None
     skipped: int = 0
+
+    @property
+    def size(self) -> int:
+        if self.levels is not None:
+            return len(self.levels) - self.skipped
+        return 1 if self.expansion is None else len(self.names)
 
     @cached_property
     def names(self) -> list[str]:
@@ -54,6 +62,15 @@ class FixedTerm(Storable):
     """The products of its variables' columns, the first varying fastest. With no variables, the intercept."""
 
     variables: tuple[Variable, ...]
+    size: int = field(init=False)
+    is_dense: bool = field(init=False)
+    """Whether its columns are stored as they are, and not as a strip."""
+
+    def __post_init__(self) -> None:
+        size = math.prod([variable.size for variable in self.variables])
+        most = _MOST_DENSE_SLOPES if self.numbers else _MOST_DENSE_DUMMIES
+        object.__setattr__(self, "size", size)
+        object.__setattr__(self, "is_dense", size <= most or not self.factors)
 
     @property
     def label(self) -> str:
@@ -61,12 +78,10 @@ class FixedTerm(Storable):
 
     @cached_property
     def names(self) -> list[str]:
+        if len(self.variables) == 1:
+            return self.variables[0].names
         combinations = product(*(variable.names for variable in reversed(self.variables)))
         return [":".join(reversed(parts)) or INTERCEPT for parts in combinations]
-
-    @cached_property
-    def size(self) -> int:
-        return math.prod(len(variable.names) for variable in self.variables)
 
     @property
     def factors(self) -> list[Variable]:

@@ -20,8 +20,6 @@ from core.numerics.threads import chunks, in_parallel, lanes
 from core.terms.fixed import FixedTerm, check_variable, learn_fixed_terms, value_of
 from core.terms.term import Effect, Term, TermRequest
 
-_MOST_DENSE_DUMMIES = 2
-_MOST_DENSE_SLOPES = 32
 _SMALLEST_SPARSE_TRANSFORM = 160
 _ENTRIES_IN_CACHE = 65_536
 
@@ -86,7 +84,7 @@ class Parametric(Term):
 
     def levels_of(self, at: int) -> tuple[range, Indices]:
         """The raw columns and the coefficients of a term that is not stored densely."""
-        before = [term.strip_size for term in self.terms[:at] if not _stored_densely(term)]
+        before = [term.strip_size for term in self.terms[:at] if not term.is_dense]
         first, own = np.count_nonzero(self._is_dense & self.kept) + sum(before), self.columns_of[at]
         return range(first, first + self.terms[at].strip_size), (np.cumsum(self.kept) - 1)[own][self.kept[own]]
 
@@ -133,7 +131,7 @@ class Parametric(Term):
 
     @cached_property
     def _is_dense(self) -> Mask:
-        return np.repeat([_stored_densely(term) for term in self.terms], [term.size for term in self.terms]) > 0
+        return np.repeat([term.is_dense for term in self.terms], [term.size for term in self.terms]) > 0
 
     @cached_property
     def _raw_positions(self) -> tuple[Indices, int]:
@@ -141,19 +139,20 @@ class Parametric(Term):
         dense = self._is_dense & self.kept
         positions, n_raw = np.cumsum(dense) - 1, int(dense.sum())
         for term, columns in zip(self.terms, self.columns_of, strict=True):
-            if not _stored_densely(term):
+            if not term.is_dense:
                 positions[columns] = n_raw + term.strip_positions
                 n_raw += term.strip_size
         return positions[self.kept], n_raw
 
     def _dense_columns(self, frame: ModelFrame) -> Matrix:
-        every = [column for term in self.terms if _stored_densely(term) for column in term.columns(frame)]
+        every = [column for term in self.terms if term.is_dense for column in term.columns(frame)]
         columns = [column for column, kept in zip(every, self.kept[self._is_dense], strict=True) if kept]
         matrix = np.empty((len(frame), len(columns)))
 
         def fill(lane: slice) -> None:
             for rows in chunks(lane, max(512, _ENTRIES_IN_CACHE // len(columns))):
-                matrix[rows] = np.array([column[rows] for column in columns]).T
+                for some in chunks(slice(0, len(columns)), _ENTRIES_IN_CACHE // 512):
+                    matrix[rows, some] = np.array([column[rows] for column in columns[some]]).T
 
         in_parallel(fill, lanes(len(frame)) if columns else [])
         return matrix
@@ -162,7 +161,7 @@ class Parametric(Term):
         first = dense.shape[1]
         strips = [Strip.dense(dense if self.basis is None else dense @ self.basis)] if first else []
         for term in self.terms:
-            if not _stored_densely(term):
+            if not term.is_dense:
                 strips.append(term.strip(frame, first))
                 first += term.strip_size
         return strips
@@ -175,10 +174,6 @@ class Parametric(Term):
             dense = self._is_dense & self.kept
             means[dense] = np.linalg.solve(self.basis.T, means[dense])
         return means
-
-
-def _stored_densely(term: FixedTerm) -> bool:
-    return not term.factors or term.size <= (_MOST_DENSE_SLOPES if term.numbers else _MOST_DENSE_DUMMIES)
 
 
 class ParametricRequest(TermRequest):

@@ -10,6 +10,7 @@ from core.linalg.penalty import Penalty
 
 # Beyond this, a nearly singular covariance has an inverse that rounding spoils.
 _CORRELATED_REACH = 15.0
+_FEWEST_FOR_MOMENTS = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +53,23 @@ class LevelCovariance(Penalty):
     def start(self, information: Vector) -> Vector:
         typical = information.reshape(self.n_levels, -1).mean(axis=0)
         return np.concatenate([np.log(np.where(typical > 0, typical, 1) / 2), np.zeros(len(self.below[0]))])
+
+    def guess(self, effects: Vector, information: Vector) -> Vector | None:
+        if self.n_levels < _FEWEST_FOR_MOMENTS:
+            return None
+        effects, noise = effects.reshape(self.n_levels, -1), 1 / information.reshape(self.n_levels, -1)
+        least = variances = 0.1 / information.reshape(self.n_levels, -1).mean(axis=0)
+        for _ in range(3):
+            weights = 1 / (variances + noise)
+            weighted = weights * effects
+            moments = (weighted.T @ weighted - np.diag((weights**2 * noise).sum(axis=0))) / (weights.T @ weights)
+            variances = np.maximum(moments.diagonal(), least)
+        correlation = np.where(self.sets[:, None] == self.sets, moments / np.sqrt(np.outer(variances, variances)), 0)
+        np.fill_diagonal(correlation, 1)
+        if not np.linalg.eigvalsh(correlation)[0] > 0.1:
+            correlation = np.eye(len(variances))
+        root = np.sqrt(variances)[:, None] * np.linalg.cholesky(correlation)
+        return np.concatenate([-2 * np.log(root.diagonal()), root[self.below]])
 
     def root(self, theta: Vector) -> Matrix:
         root = np.diag(np.exp(-theta[: len(self.sets)] / 2))

@@ -91,12 +91,16 @@ class MarkovPenalty(Penalty):
 
     def _correlations(self, theta: Vector) -> tuple[Vector, Vector]:
         """Of each linked pair of states, with their derivatives."""
-        gaps = self.gaps[self._linked]
+        gaps, which = self._distinct_gaps
         if self.is_discrete:
             rho = np.tanh(theta[1])
-            return rho**gaps, gaps * rho ** (gaps - 1) * (1 - rho**2)
+            return (rho**gaps)[which], (gaps * rho ** (gaps - 1) * (1 - rho**2))[which]
         decay = np.exp(theta[1]) * gaps / self._unit
-        return np.exp(-decay), -decay * np.exp(-decay)
+        return np.exp(-decay)[which], (-decay * np.exp(-decay))[which]
+
+    @cached_property
+    def _distinct_gaps(self) -> tuple[Vector, Indices]:
+        return np.unique(self.gaps[self._linked], return_inverse=True)
 
     def _laid_out(self, own: float, shared: Vector, between: Vector) -> Vector:
         diagonal, links = np.full(len(self.penalised), float(own)), np.flatnonzero(self._linked)
