@@ -1,6 +1,6 @@
 """Time every other workload, small and large, beside its fastest peer. Prints the rows of a Markdown table.
 
-    python -m benchmarks.wide [PATTERN ...] [--seed 1] [--no-peers] [--http] [--growth]
+    python -m benchmarks.wide [PATTERN ...] [--seed 1] [--no-peers] [--small-only] [--http] [--growth]
 
 Times are milliseconds in `core`. `--http` adds a client's wait, and `--growth` the factors by which time and memory
 grow from a tenth of the large input. The last column names what misses its target.
@@ -81,9 +81,10 @@ class Row:
 
     def measure(self):
         self.time("small", self.workload.small)
-        large = self.time("large", 1.0)
-        if self.options.growth:
-            self.grow(*large)
+        if not self.options.small_only:
+            large = self.time("large", 1.0)
+            if self.options.growth:
+                self.grow(*large)
         return {**self.cells, "misses": "; ".join(self.misses)}
 
 
@@ -91,7 +92,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("patterns", nargs="*", default=["*"], help="names of workloads, with * for any text")
     parser.add_argument("--seed", type=int, default=1)
-    for switch in ("--no-peers", "--http", "--growth"):
+    for switch in ("--no-peers", "--small-only", "--http", "--growth"):
         parser.add_argument(switch, action="store_true")
     options = parser.parse_args()
     chosen = [

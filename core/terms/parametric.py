@@ -70,6 +70,17 @@ class Parametric(Term):
             user[dense] = self.basis @ user[dense]
         return user
 
+    @cached_property
+    def to_user_matrix(self) -> sparse.csr_array:
+        """The matrix that `to_user` multiplies by."""
+        kept, dense = np.flatnonzero(self.kept), np.flatnonzero(self._is_dense[self.kept])
+        plain = np.delete(np.arange(len(kept)), dense)
+        block = np.eye(len(dense)) if self.basis is None else self.basis
+        rows, columns = np.nonzero(block)
+        places = kept[np.append(plain, dense[rows])], np.append(plain, dense[columns])
+        values = np.append(np.ones(len(plain)), block[rows, columns])
+        return sparse.csr_array((values, places), shape=(len(self.kept), len(kept)))
+
     def covariance_to_user(self, covariance: Matrix) -> Matrix:
         return self.to_user(self.to_user(covariance).T)
 
