@@ -22,17 +22,31 @@ ANCHOR = 1e-6
 ANCHORED_SHARE = 1e-3
 """A quantity is not bounded by the data when the anchor explains this share of its variance."""
 GAIN = 1e-7
-_DIFFERENCE = 1e-5
-_ROUGH_ITERATIONS = 300
+_DIFFERENCE, _UNNOTICED_MOVE = 1e-5, 1e-4
+_ROUGH = {"maxiter": 300, "maxcor": 30, "ftol": 1e-11, "gtol": 1e-4}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class GradientObjective(Objective):
     """Its information comes from differences of the gradient."""
 
     slopes: Slopes
     scales: Vector | float = 1.0
     """How much a unit of each coefficient does."""
+    reach: float = _UNNOTICED_MOVE
+    """The last information still serves while no scaled coefficient has moved this far from where it was taken."""
+    _last: tuple[Vector, DenseSymmetric] | None = None
+
+    def information(self, here: Vector) -> DenseSymmetric:
+        scales = np.broadcast_to(self.scales, here.shape)
+        if self._last is None or not np.abs((here - self._last[0]) * scales).max() < self.reach:
+            with np.errstate(all="ignore"):
+                rows = [
+                    self.slopes(here - step)[1] - self.slopes(here + step)[1] for step in np.diag(_DIFFERENCE / scales)
+                ]
+            changes = np.array(rows) * scales[:, None]
+            self._last = here, DenseSymmetric((changes + changes.T) / (4 * _DIFFERENCE))
+        return self._last[1]
 
     def at(self, coefficients: Vector) -> Expansion:
         return _Differenced(self, coefficients)
@@ -40,10 +54,10 @@ class GradientObjective(Objective):
 
 class _Differenced(Expansion):
     def __init__(self, objective: GradientObjective, coefficients: Vector) -> None:
-        self._slopes, self.coefficients = objective.slopes, coefficients
+        self._objective, self.coefficients = objective, coefficients
         self._scales = np.broadcast_to(objective.scales, coefficients.shape)
         with np.errstate(all="ignore"):
-            self.value, self._gradient = self._slopes(coefficients)
+            self.value, self._gradient = objective.slopes(coefficients)
 
     @property
     def gradient(self) -> Vector:
@@ -51,11 +65,7 @@ class _Differenced(Expansion):
 
     @cached_property
     def information(self) -> DenseSymmetric:
-        here, steps = self.coefficients, np.diag(_DIFFERENCE / self._scales)
-        with np.errstate(all="ignore"):
-            changes = np.array([self._slopes(here - step)[1] - self._slopes(here + step)[1] for step in steps])
-        changes *= self._scales[:, None]
-        return DenseSymmetric((changes + changes.T) / (4 * _DIFFERENCE))
+        return self._objective.information(self.coefficients)
 
     @cached_property
     def safe_information(self) -> Symmetric:
@@ -70,9 +80,9 @@ class _Differenced(Expansion):
         return np.zeros(len(self.coefficients))
 
 
-def jacobian(function: Callable[[Vector], Vector], at: Vector) -> Matrix:
-    """To full precision, by complex steps. It has a row for each value."""
-    return np.array([function(at + step).imag * 1e100 for step in 1e-100j * np.eye(len(at))]).T
+def jacobian(function: Callable[[Matrix], Matrix], at: Vector) -> Matrix:
+    """To full precision, by complex steps, with a row for each value. `function` takes a row for each point."""
+    return np.asarray(function(at + 1e-100j * np.eye(len(at))).imag.T * 1e100)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +116,7 @@ def roughly_maximised(slopes: Slopes, start: Vector, progress: Progress) -> tupl
             return 1e100, np.zeros(len(at))
         return ANCHOR * (at @ at) / 2 - value, ANCHOR * at - gradient
 
-    found = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": _ROUGH_ITERATIONS})
+    found = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=_ROUGH)
     return -float(found.fun), found.x
 
 

@@ -41,11 +41,13 @@ def probability_columns(estimate: Matrix, std_error: Matrix, level: float) -> di
     return {name: columns[name] for name in ("std_error", "lower", "upper")}
 
 
-def membership_table(rows: Indices, units: Indices, probabilities: Matrix, **more: Indices) -> pl.DataFrame:
+def membership_table(
+    rows: Indices, units: Indices, probabilities: Matrix, state: Indices | None = None, **more: Vector
+) -> pl.DataFrame:
     """Each row's `state`, by default its most probable one, and that state's probability, in the dataset's order."""
-    states = more.pop("state") if "state" in more else likeliest(probabilities)
+    states = likeliest(probabilities) if state is None else state
     chosen = probabilities[states, np.arange(len(states))]
-    table = tidy(state=states + 1, probability=chosen, **{name: values + 1 for name, values in more.items()})
+    table = tidy(state=states + 1, probability=chosen, **more)
     is_each_a_row = len(units) == len(table) and units[-1] == len(units) - 1 and np.diff(units).all()
     table = tidy(row=rows).hstack(table if is_each_a_row else table[units])
     return table if table["row"].is_sorted() else table.sort("row")

@@ -10,7 +10,9 @@ from core.arrays import Indices, Matrix
 
 def k_means(points: Matrix, count: int, generator: np.random.Generator, tries: int = 1) -> tuple[Matrix, Indices]:
     """The centres, in order of their first coordinate, and each point's. There are fewer if any would be empty."""
-    best, count = (np.inf, points[:1]), min(count, len(np.unique(points, axis=0)))
+    if len(np.unique(points[:, 0])) < count:
+        count = min(count, len(np.unique(points, axis=0)))
+    best = np.inf, points[:1]
     for _ in range(tries):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "One of the clusters is empty")

@@ -1,7 +1,7 @@
 """The request for the latent-line model, its search and its tables."""
 
-import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Literal, get_args
 
 import numpy as np
@@ -20,7 +20,8 @@ from core.models.latent.layout import GroupLayout
 from core.models.latent.results.summaries import entropy
 from core.models.latent.search.stages import during
 from core.models.series.timeline import check_order
-from core.models.states import MOST_STATES, membership_table, probability_columns
+from core.models.states import MOST_STATES, likeliest, membership_table, probability_columns
+from core.numerics.criteria import information_criteria
 from core.numerics.wald import wald_columns
 from core.plots import marks
 from core.plots.compose import layer
@@ -82,29 +83,24 @@ class LatentLineSpec(ModelSpec):
         _require_room(model)
         best, starts = self._search(model, run)
         line = model.unpacked(best.coefficients)
-        line, (value, probabilities) = line.standardised(line.weights), model.posterior(line)
+        line, (value, probabilities, _) = line.standardised(line.weights), model.expectation(line)
         order, shift = np.argsort(line.points), len(x) * float(np.log(units.scales).sum())
-        value, edf = value - shift, model.size - 2
         tables = {
             **self._estimates(model, best, units, terms, order, run.level),
             "variances": self._variances(line, units.scales, order[: model.n_variances]),
             "starts": starts.with_columns(pl.col("log_likelihood") - shift),
         }
-        scores = tidy(row=layout.data.rows, score=(line.points @ probabilities)[layout.units])
-        states = membership_table(layout.data.rows, layout.units, probabilities[order])
+        states = membership_table(
+            layout.data.rows, layout.units, probabilities[order], score=line.points @ probabilities
+        )
         counts = {"n": len(x), "n_dropped": len(data) - len(x), **({"groups": layout.n_units} if self.group else {})}
-        criteria = {
-            "log_likelihood": value,
-            "edf": edf,
-            "aic": 2 * (edf - value),
-            "bic": math.log(len(x)) * edf - 2 * value,
-        }
+        criteria = information_criteria(value - shift, model.size - 2, len(x))
         return Result(
             statistics={**counts, **criteria, "entropy": entropy(probabilities), "iterations": best.mode.iterations},
-            tables={**tables, "states": states.join(scores, "row", maintain_order="left")},
+            tables={**tables, "states": states},
             warnings=[*layout.warnings, *aliased, *_redundancy(tables["components"], layout.n_units)],
             likelihood_type="full",
-            plots=self._plots(model, line, units, probabilities[order].argmax(axis=0)),
+            plots=self._plots(model, line, units, likeliest(probabilities[order])),
         )
 
     def _search(self, model: LineModel, run: Run) -> tuple[Maximum, pl.DataFrame]:
@@ -121,14 +117,14 @@ class LatentLineSpec(ModelSpec):
             try:
                 with np.errstate(all="ignore"):
                     line = sample.improved(sample.start(method, run.generator(1, at)), _ITERATIONS)
-                    value, probabilities = model.posterior(line)
-                    if np.isfinite(value) and not model.is_degenerate(line, probabilities):
-                        values[at], lines[at] = value, line
+                    found = model.expectation(line)
+                    if np.isfinite(found.log_likelihood) and not model.is_degenerate(line, found):
+                        values[at], lines[at] = found.log_likelihood, line
             except np.linalg.LinAlgError:
                 continue
         for at in sorted(lines, key=lambda at: -values[at])[:_FINALISTS]:
             best = best_maximum(model.slopes, [model.packed(lines[at])], during(run, 0.7, "fitting").progress)
-            if best and not model.is_degenerate(line := model.unpacked(best.coefficients), model.posterior(line)[1]):
+            if best and not model.is_degenerate(line := model.unpacked(best.coefficients), model.expectation(line)):
                 return best, tidy(start=np.arange(1, self.starts + 1), method=chosen, log_likelihood=values)
         message = (
             "Every start ended with a variance that vanishes or rests on too few rows. Use fewer components or a "
@@ -148,7 +144,9 @@ class LatentLineSpec(ModelSpec):
 
         cuts = [-2 * self.components, -self.components]
         estimates = np.split(reported(best.coefficients), cuts)
-        errors = np.split(best.standard_errors(jacobian(reported, best.coefficients)), cuts)
+        errors = np.split(
+            best.standard_errors(jacobian(partial(np.apply_along_axis, reported, 1), best.coefficients)), cuts
+        )
         names = ["(Intercept)", "(latent)", *terms]
         labels = {"response": np.repeat(self.responses, len(names)).tolist(), "term": names * len(self.responses)}
         return {

@@ -3,21 +3,34 @@
 Responses are standardised and covariates whitened before they come here.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Literal, TypeAlias
+from functools import cache, cached_property, partial
+from itertools import pairwise
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from core.arrays import Indices, Mask, Matrix, Vector
+from core.numerics.group_sums import sums_by
 from core.numerics.k_means import k_means
 from core.numerics.shares import mixed, shares_of
 from core.numerics.special import HALF_LOG_TWO_PI
+from core.numerics.threads import in_parallel
 
 VarianceForm: TypeAlias = Literal["diagonal", "diagonal_by_component", "full", "full_by_component"]
 StartMethod: TypeAlias = Literal["random", "short_run", "principal_component", "k_means"]
 _SHORT_RUN = 5
+_SETTLED_GAIN = 1e-3
 _LEAST_VARIANCE = 1e-10
+_ENTRIES_IN_A_BLOCK, _MOST_KEPT = 200_000, 30_000_000
+
+
+class Expectation(NamedTuple):
+    log_likelihood: float
+    probabilities: Matrix
+    moments: Matrix
+    """For each component, the rows' cross product, weighted by their probabilities of it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,15 +42,16 @@ class Line:
     roots: Matrix
     """For each component, the lower Cholesky factor of its precision."""
 
-    @property
+    @cached_property
     def contrasts(self) -> Matrix:
         """For each component, the map from a row of (1, v, x) to its residuals."""
         count, width = len(self.points), self.coefficients.shape[1]
-        maps = np.tile(np.vstack([-self.coefficients[1:], np.eye(width)]), (count, 1, 1))
+        maps = np.empty((count, len(self.coefficients) - 1 + width, width))
+        maps[:, :-width], maps[:, -width:] = -self.coefficients[1:], np.eye(width)
         maps[:, 0] -= np.outer(self.points, self.coefficients[0])
         return maps
 
-    @property
+    @cached_property
     def precisions(self) -> Matrix:
         return np.asarray(self.roots @ self.roots.transpose(0, 2, 1))
 
@@ -84,27 +98,57 @@ class LineModel:
         )
 
     def sample(self, n_units: int, generator: np.random.Generator) -> "LineModel":
+        if n_units >= self.n_units:
+            return self
         keep = np.isin(self.units, generator.permutation(self.n_units)[:n_units])
         return replace(self, rows=self.rows[keep], units=np.unique(self.units[keep], return_inverse=True)[1])
 
-    def posterior(self, line: Line) -> tuple[float, Matrix]:
-        constants = np.log(np.einsum("kii->ki", line.roots)).sum(axis=1) - self.n_responses * HALF_LOG_TWO_PI
-        densities = np.empty((self.n_components, self.n_units))
-        for own, whitening, constant in zip(densities, line.contrasts @ line.roots, constants, strict=True):
-            residuals = self.rows @ whitening
-            own[:] = np.bincount(self.units, constant - np.einsum("nm,nm->n", residuals, residuals) / 2)
-        values, probabilities = mixed(densities, np.log(line.weights)[:, None])
-        return float(values.sum()), probabilities
+    @cached_property
+    def _pairs(self) -> tuple[Indices, ...]:
+        return np.triu_indices(self.rows.shape[1])
 
-    def moments(self, probabilities: Matrix) -> Matrix:
-        return np.array([(self.rows.T * own[self.units]) @ self.rows for own in probabilities])
+    def _products_of(self, rows: slice) -> Matrix:
+        """A unit's log density is linear in the sums of its rows' products. The first of them counts its rows."""
+        columns, units = self.rows[rows].T.copy(), self.units[rows] - self.units[rows.start]
+        products = columns[self._pairs[0]] * columns[self._pairs[1]]
+        return products if units[-1] + 1 == len(units) else sums_by(products, units, units[-1] + 1)
 
-    def improved(self, line: Line, iterations: int) -> Line:
+    @cached_property
+    def _blocks(self) -> list[Callable[[], Matrix]]:
+        """The products of runs of whole units, which are kept if there is room."""
+        count = len(self._pairs[0])
+        edges = np.searchsorted(self.units, self.units[:: max(1, _ENTRIES_IN_A_BLOCK // count)])
+        blocks = [partial(self._products_of, slice(*ends)) for ends in pairwise([*np.unique(edges), len(self.units)])]
+        return list(map(cache, blocks)) if self.n_units * count <= _MOST_KEPT else list(blocks)
+
+    def expectation(self, line: Line) -> Expectation:
+        (first, second), whitenings = self._pairs, line.contrasts @ line.roots
+        terms = (whitenings @ whitenings.mT)[:, first, second] * np.where(first == second, -0.5, -1)
+        terms[:, 0] += np.log(np.einsum("kii->ki", line.roots)).sum(axis=1) - self.n_responses * HALF_LOG_TWO_PI
+        log_weights = np.log(line.weights)[:, None]
+
+        def of_block(block: Callable[[], Matrix]) -> tuple[float, Matrix, Matrix]:
+            values, probabilities = mixed(terms @ (products := block()), log_weights)
+            return values.sum(), probabilities, probabilities @ products.T
+
+        values, probabilities, sums = zip(*in_parallel(of_block, self._blocks), strict=True)
+        moments = np.empty((self.n_components, self.rows.shape[1], self.rows.shape[1]))
+        moments[:, first, second] = moments[:, second, first] = sum(sums)
+        return Expectation(float(sum(values)), np.hstack(probabilities), moments)
+
+    @cached_property
+    def _gram(self) -> Matrix:
+        return np.asarray(self.rows.T @ self.rows)
+
+    def improved(self, line: Line, most_iterations: int) -> Line:
         """By EM, with the line, the points and the variances maximised in turn."""
-        given, width = self.n_given, self.n_responses
-        for _ in range(iterations):
-            probabilities = self.posterior(line)[1]
-            moments, precisions = self.moments(probabilities + 1e-12), line.precisions
+        given, width, reached = self.n_given, self.n_responses, -np.inf
+        for _ in range(most_iterations):
+            value, probabilities, moments = self.expectation(line)
+            if value < reached + _SETTLED_GAIN:
+                break
+            # No component may be wholly empty.
+            moments, precisions, reached = moments + 1e-12 * self._gram, line.precisions, value
             lifts = np.tile(np.eye(given + 1, given, -1), (self.n_components, 1, 1))
             lifts[:, 0, 0] = line.points
             grams = lifts @ moments[:, :given, :given] @ lifts.transpose(0, 2, 1)
@@ -142,10 +186,10 @@ class LineModel:
                 beta, points, weights = axis, centres[:, 0], np.bincount(labels) / len(labels)
         return Line(np.vstack([beta, fixed]), points, weights, np.tile(count * np.eye(self.n_responses), (count, 1, 1)))
 
-    def is_degenerate(self, line: Line, probabilities: Matrix) -> bool:
+    def is_degenerate(self, line: Line, found: Expectation) -> bool:
         """Whether a variance has vanished, or rests on too few rows."""
         needed = 1.5 * (self.n_responses + 1 if self.variance.startswith("full") else 2)
-        is_small = self.n_variances > 1 and (probabilities @ np.bincount(self.units)).min() < needed
+        is_small = self.n_variances > 1 and found.moments[:, 0, 0].min() < needed
         return bool(is_small or np.linalg.eigvalsh(line.precisions).max() > 1 / _LEAST_VARIANCE)
 
     def packed(self, line: Line) -> Vector:
@@ -168,8 +212,7 @@ class LineModel:
     def slopes(self, packed: Vector) -> tuple[float, Vector]:
         """A penalty, which is zero at the maximum, gives the points a plain mean of 0 and a mean square of 1."""
         line, diagonal = self.unpacked(packed), np.eye(self.n_responses, dtype=bool)
-        value, probabilities = self.posterior(line)
-        moments = self.moments(probabilities)
+        value, probabilities, moments = self.expectation(line)
         crossed = moments @ line.contrasts
         pulls = crossed[:, : self.n_given] @ line.precisions
         roots = -line.contrasts.transpose(0, 2, 1) @ crossed @ line.roots

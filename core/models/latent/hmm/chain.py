@@ -9,9 +9,9 @@ import numpy as np
 from core.arrays import Indices, Mask, Matrix, Vector
 from core.models.latent.hmm.chain_scores import Smoothed, score_covariance
 from core.models.latent.hmm.cycle import stationary, stationary_slopes, transition_probabilities
-from core.models.latent.likelihood.emission import sums_by
 from core.models.latent.likelihood.switching import Logits, Posterior, Switching, UnitScores, block_diagonal
 from core.numerics import markov
+from core.numerics.group_sums import sums_by
 from core.numerics.shares import against_first, multinomial_weights, shares_of
 from core.numerics.threads import chunks, in_parallel, lanes
 

@@ -18,8 +18,10 @@ _LONGEST_DWELL, _SHORTEST_DWELL, _MEANS_SHOWN = 500, 10, 5
 
 def decoded_table(estimates: Estimates) -> pl.DataFrame:
     layout, posterior = estimates.problem.layout, cast("ChainPosterior", estimates.posterior)
-    paths = {"state": posterior.viterbi(), "posterior_state": likeliest(posterior.probabilities)}
-    return membership_table(layout.data.rows, layout.units, posterior.probabilities, **paths)
+    rows, units, probabilities = layout.data.rows, layout.units, posterior.probabilities
+    return membership_table(
+        rows, units, probabilities, posterior.viterbi(), posterior_state=likeliest(probabilities) + 1
+    )
 
 
 def chain_tables(estimates: Estimates, cycle: Matrix | None, level: float) -> dict[str, pl.DataFrame]:

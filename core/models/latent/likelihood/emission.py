@@ -9,7 +9,7 @@ import numpy as np
 
 from core.arrays import Indices, Matrix, Vector
 from core.linalg.penalty import Penalties
-from core.numerics.compiled import kernel
+from core.numerics.group_sums import sums_by
 
 
 class StateTerms(ABC):
@@ -122,18 +122,3 @@ class Emission(ABC):
 
     def rows_of(self, units: slice) -> slice:
         return slice(*np.searchsorted(self.units, [units.start, units.stop]))
-
-
-def sums_by(values: Matrix, groups: Indices, count: int) -> Matrix:
-    """Along the last axis."""
-    sums = np.zeros((*values.shape[:-1], count))
-    if values.size:
-        _add_by_group(np.ascontiguousarray(values).reshape(-1, len(groups)), groups, sums.reshape(-1, count))
-    return sums
-
-
-@kernel
-def _add_by_group(values: Matrix, groups: Indices, sums: Matrix) -> None:
-    for line in range(len(values)):
-        for at in range(len(groups)):
-            sums[line, groups[at]] += values[line, at]

@@ -12,11 +12,12 @@ from core.likelihoods.families.continuous import wrapped
 from core.likelihoods.families.exponential import Gaussian
 from core.likelihoods.rows import RowLikelihood
 from core.linalg.design import Design
-from core.models.latent.likelihood.emission import Emission, StateTerms, sums_by
+from core.models.latent.likelihood.emission import Emission, StateTerms
 from core.models.latent.likelihood.state_design import StateDesign, is_constant
 from core.models.regression.outcomes.categories import MultinomialOutcome
 from core.models.regression.outcomes.family import FamilyOutcome
 from core.numerics.compiled import kernel
+from core.numerics.group_sums import sums_by
 from core.numerics.special import HALF_LOG_TWO_PI
 
 StateOutcome: TypeAlias = FamilyOutcome | MultinomialOutcome
@@ -104,13 +105,13 @@ class _Cases:
 
     def derivatives(self, predictors: Matrix, *, second: bool) -> list[Matrix]:
         """The values, slopes and bends, by state and case. Several states share a call when the cases are few."""
-        group, parts = max(1, _ROWS_A_CALL // len(self)), []
+        group, parts = max(1, _ROWS_A_CALL // max(len(self), 1)), []
         for first in range(0, predictors.shape[1], group):
             own = predictors[:, first : first + group]
             count = own.shape[1]
-            flat = np.broadcast_to(own, (len(own), count, len(self))).reshape(len(own), -1)
+            flat = np.broadcast_to(own, (len(own), count, len(self))).reshape(len(own), count * len(self))
             found = _row_derivatives(self._likelihood_of(count), flat, second=second)
-            parts.append([each.reshape(*each.shape[:-1], count, -1) for each in found])
+            parts.append([each.reshape(*each.shape[:-1], count, len(self)) for each in found])
         return parts[0] if len(parts) == 1 else [np.concatenate(each, axis=-2) for each in zip(*parts, strict=True)]
 
     def _likelihood_of(self, count: int) -> RowLikelihood:

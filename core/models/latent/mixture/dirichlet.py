@@ -7,7 +7,8 @@ import numpy as np
 from scipy import special
 
 from core.arrays import Indices, Matrix, Vector
-from core.models.latent.likelihood.emission import Emission, StateTerms, sums_by
+from core.models.latent.likelihood.emission import Emission, StateTerms
+from core.numerics.group_sums import sums_by
 
 
 def log_normaliser(concentrations: Matrix) -> Vector:

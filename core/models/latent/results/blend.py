@@ -51,14 +51,22 @@ class Blend(OwnDistribution):
     family: Family
 
     def logpdf(self, y: Vector) -> Vector:
-        return np.asarray(special.logsumexp([log_density_of(part, y) for part in self.parts], 0, self.weights))
+        return np.asarray(np.log(self.pdf(y)))
 
-    def tails(self, y: Vector) -> tuple[Vector, Vector]:
+    def pdf(self, y: Vector) -> Vector:
+        return self._average([np.exp(log_density_of(part, y)) for part in self.parts])
+
+    def cdf(self, y: Vector) -> Vector:
         if self.family.is_circular:
             # Each part cuts the circle opposite its own mean, and a blend needs one cut for all.
-            below = self._average([(part.cdf(y) - part.cdf(np.full(len(y), -np.pi))) % 1 for part in self.parts])
-            return below, 1 - below
-        return self._average([part.cdf(y) for part in self.parts]), self._average([part.sf(y) for part in self.parts])
+            return self._average([(part.cdf(y) - part.cdf(np.full(len(y), -np.pi))) % 1 for part in self.parts])
+        return self._average([part.cdf(y) for part in self.parts])
+
+    def sf(self, y: Vector) -> Vector:
+        return 1 - self.cdf(y) if self.family.is_circular else self._average([part.sf(y) for part in self.parts])
+
+    def tails(self, y: Vector) -> tuple[Vector, Vector]:
+        return self.cdf(y), self.sf(y)
 
     def pmf(self, y: Vector) -> Vector:
         return self._average([probability_of(part, y) for part in self.parts])
@@ -69,9 +77,16 @@ class Blend(OwnDistribution):
     def ppf(self, probability: Vector | float) -> Vector:
         """It lies among the parts' own quantiles."""
         own = np.array([part.ppf(probability) for part in self.parts], float)
-        low = own.min(axis=0)
-        found = np.where(self.cdf(low) >= probability, low, self.search(probability, low, own.max(axis=0)))
-        return np.round(found) if self.family.support.is_discrete else found
+        low, high = own.min(axis=0), own.max(axis=0)
+        if self.family.support.is_discrete:
+            for _ in range(int(np.nan_to_num(high - low, posinf=0).max(initial=0)).bit_length()):
+                reached = self.cdf(middle := np.floor((low + high) / 2)) >= probability
+                low, high = np.where(reached, low, middle + 1), np.where(reached, middle, high)
+            return np.asarray(high)
+        # An atom, as at zero under a hurdle, may hold the quantile.
+        below = self.cdf(low)
+        guess = np.where(below >= probability, low, self._average(list(own)))
+        return self.solve(np.maximum(probability, below), guess, low, high)
 
     def _average(self, values: list[Vector]) -> Vector:
         return np.asarray((self.weights * values).sum(axis=0))

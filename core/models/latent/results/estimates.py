@@ -1,6 +1,5 @@
 """From a maximised latent likelihood to standard errors, the coefficient tables and the statistics of fit."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -26,6 +25,7 @@ from core.models.regression.mixed.effects import mixed_terms, random_effect_tabl
 from core.models.regression.summary.coefficients import aliasing_warnings, coefficient_table
 from core.models.regression.summary.smooth_table import smooth_table
 from core.models.states import probability_columns
+from core.numerics.criteria import information_criteria
 from core.numerics.threads import chunks, in_parallel
 from core.progress import Run
 from core.result import Check, LikelihoodType, Notice
@@ -176,9 +176,7 @@ class Estimates:
                 Laplace(found.objective, penalties, free, found.anchor), found.theta, found.prior, found.mode
             ).value
             edf = len(free) + len(found.theta)
-        value += self.problem.constant
-        bic = math.log(self.problem.n_used) * edf - 2 * value
-        return {"log_likelihood": value, "edf": edf, "aic": 2 * (edf - value), "bic": bic}
+        return information_criteria(value + self.problem.constant, edf, self.problem.n_used)
 
     def statistics(self, n_rows: int) -> dict[str, float | None]:
         counts = {"n": self.problem.n_used, "n_dropped": n_rows - len(self.problem.layout.data)}

@@ -11,7 +11,6 @@ import polars as pl
 from core.arrays import Indices, Matrix, Vector
 from core.likelihoods.families.continuous import wrapped
 from core.models.latent.layout import Layout
-from core.models.latent.likelihood.emission import sums_by
 from core.models.latent.likelihood.state_design import StateDesign
 from core.models.latent.likelihood.switching import Posterior, Switching
 from core.models.latent.results.blend import Blend, blended_mean, first_moment, has_quantiles, observed_in
@@ -20,6 +19,7 @@ from core.models.regression.outcomes.family import FamilyOutcome, quantile_resid
 from core.models.regression.outcomes.outcome import Evaluated
 from core.models.regression.outcomes.predictions import without_errors
 from core.models.states import probability_columns
+from core.numerics.group_sums import sums_by
 from core.numerics.shares import mixed
 from core.numerics.wald import interval
 from core.result import Notice, PredictionOptions, tidy
@@ -50,9 +50,11 @@ class _Linearised:
     def after(self, moves: Matrix) -> Matrix:
         """From changes of the coefficients, of shape (points, states, coefficients)."""
         changes = self.columns.multiply(moves.reshape(-1, moves.shape[2]))
-        moved = np.repeat(self.values[None], len(moves), axis=0)
-        for slopes, change in zip(self.slopes, changes, strict=True):
-            moved += slopes * change.reshape(*moves.shape[:2], -1)
+        changes = changes.reshape(len(changes), *moves.shape[:2], -1)
+        moved: Matrix = self.slopes[0] * changes[0]
+        for slopes, change in zip(self.slopes[1:], changes[1:], strict=True):
+            moved += slopes * change
+        moved += self.values
         return moved
 
 
@@ -107,10 +109,16 @@ class Reading:
         }
 
     def _by_unit(self, scores: dict[int, Matrix], *leading: int) -> Matrix:
-        totals = np.zeros((*leading, len(self.fit.states), self.layout.n_units))
+        count, parts = self.layout.n_units, []
+        is_plain = len(self.layout.data) == count and bool((np.diff(self.layout.units) == 1).all())
         for response, values in scores.items():
-            totals += sums_by(values, self.layout.units_of(self.observed[response].frame), self.layout.n_units)
-        return totals
+            is_each_a_unit = is_plain and values.shape[-1] == count
+            parts.append(
+                values
+                if is_each_a_unit
+                else sums_by(values, self.layout.units_of(self.observed[response].frame), count)
+            )
+        return sum(parts[1:], parts[0]) if parts else np.zeros((*leading, len(self.fit.states), count))
 
     @cached_property
     def posterior(self) -> Posterior:

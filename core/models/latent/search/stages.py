@@ -33,7 +33,8 @@ from core.progress import Run
 
 _SCREENING_ROWS, _ROWS_A_COEFFICIENT, _FEWEST_UNITS, _GROWTH = 2048, 40, 200, 15
 _FEW_ROWS = 250
-_STARTS_A_STATE, _STARTS_ON_A_SAMPLE, _STARTS_AT_ONCE, _FALLBACKS = 8, 3, 32, 3
+_STARTS_A_STATE, _STARTS_ON_A_SAMPLE, _FALLBACKS = 8, 3, 3
+_SPLIT_ENTRIES = 1_000_000
 _SCREENING_ANCHOR = 1e-2
 # A climb ends when its next step would gain under half of this in log-likelihood. That step is still taken.
 _ROUGH_GAIN, _SCREENING_GAIN, _LARGE_SAMPLE_GAIN = 1.0, 0.2, 0.1
@@ -130,7 +131,7 @@ def search(objective: LatentObjective, n_starts: int | None, run: Run, noun: str
     searching, samples = _Search(baseline, [each.name for each in objective.emissions]), list(_samples(objective, run))
     n_starts = 1 if count == 1 else n_starts or count * (_STARTS_ON_A_SAMPLE if samples else _STARTS_A_STATE)
     first, starts = samples[0] if samples else objective, list[Vector]()
-    for group in chunks(slice(0, n_starts), _STARTS_AT_ONCE):
+    for group in chunks(slice(0, n_starts), max(1, _SPLIT_ENTRIES // (count * first.switching.n_units))):
         run.progress(0.05, "choosing starts")
         starts += list(baseline.starts(first, partitions(first, baseline, range(group.start, group.stop), run)))
     gain, screening = _ROUGH_GAIN if samples else _SCREENING_GAIN, during(run, 0.1, "screening starts")

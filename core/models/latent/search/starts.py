@@ -83,7 +83,7 @@ class Baseline:
         """The coefficients that suit these probabilities, of shape (starts, states, units)."""
         weights, blocks = splits.reshape(-1, splits.shape[2]), []
         for at, (emission, prior) in enumerate(zip(objective.emissions, self.priors, strict=True)):
-            gains = _LOOSE_GAIN * (weights @ emission.counts)
+            gains = _LOOSE_GAIN * (weights @ emission.counts) + 1e-12
             blocks.append(_fit_states(emission, weights, self.centre[objective.place(0, at)], prior, gains).visited)
         switching = np.array([objective.switching.start(each) for each in splits])
         return np.hstack([np.hstack(blocks).reshape(len(splits), -1), switching])

@@ -11,6 +11,7 @@ are a Markov chain, so the forward algorithm gives the exact likelihood whether 
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +33,7 @@ class InarParameters(NamedTuple):
     moves: Matrix
 
     def flat(self) -> Vector:
-        return np.concatenate([part.ravel() for part in self])
+        return np.concatenate([part.reshape(*self.means.shape[:-1], -1) for part in self], axis=-1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,19 +77,23 @@ class Inar:
         """Each environment's thinning among the free parameters."""
         return self.count + np.arange(self.count) * (not self.is_shared)
 
-    def natural(self, free: Vector) -> InarParameters:
-        levels, odds, moving, *mixing = np.split(free, np.cumsum(self._sizes)[:-1])
-        means = self.x.mean() * (np.cumsum(np.exp(levels)) if self.is_ordered else np.exp(levels))
+    def natural(self, free: Matrix) -> InarParameters:
+        """Leading axes hold several points, which differ in their imaginary parts alone."""
+        leading, count = free.shape[:-1], self.count
+        levels, odds, moving, *mixing = (free[..., a:b] for a, b in pairwise(accumulate(self._sizes, initial=0)))
+        means = self.x.mean() * (np.cumsum(np.exp(levels), axis=-1) if self.is_ordered else np.exp(levels))
+        ranked = means.real.reshape(-1, count)[0].argsort()
         # Above this limit the innovation after the largest mean would need a probability above 1.
-        limits = means / (1 + means[means.real.argmax()])
-        thinning = (limits[[means.real.argmin()] * self.count] if self.is_shared else limits) / (1 + np.exp(-odds))
-        lags = np.zeros((self.count, self.longest, self.longest), free.dtype)
-        lags[:, :, 0] = 1
+        limits = means / (1 + means[..., ranked[-1:]])
+        thinning = (limits[..., [ranked[0]] * count] if self.is_shared else limits) / (1 + np.exp(-odds))
+        lags = np.zeros((*leading, count, self.longest, self.longest), free.dtype)
+        lags[..., 0] = 1
         for (state, order), own in zip(self.mixings, mixing, strict=True):
-            lags[state, order - 1 :, :order] = shares_of(own)
-        staying_first = shares_of(moving.reshape(self.count, self.count - 1))
-        moves = np.array([np.roll(row, state) for state, row in enumerate(staying_first)])
-        return InarParameters(means, thinning, np.outer(means, thinning / (means - thinning)), lags, moves)
+            lags[..., state, order - 1 :, :order] = shares_of(own)[..., None, :]
+        origin, target = np.indices((count, count))
+        moves = shares_of(moving.reshape(*leading, count, count - 1))[..., origin, (target - origin) % count]
+        switching = means[..., :, None] * (thinning / (means - thinning))[..., None, :]
+        return InarParameters(means, thinning, switching, lags, moves)
 
     def start(self, means: Vector, staying: float) -> Vector:
         steps = np.diff(means, prepend=0) if self.is_ordered else means
@@ -114,9 +119,9 @@ class Inar:
     @cached_property
     def pairs(self) -> tuple[Matrix, Indices]:
         """The distinct (thinned count, next count), and which of them each lag and step has."""
-        both = np.stack([self.lagged, np.broadcast_to(np.roll(self.x, -1), self.lagged.shape)], axis=-1)
-        distinct, which = np.unique(both.reshape(-1, 2), axis=0, return_inverse=True)
-        return distinct, which.reshape(self.lagged.shape)
+        base = self.x.max() + 1
+        distinct, which = np.unique(self.lagged * base + np.roll(self.x, -1), return_inverse=True)
+        return np.column_stack(np.divmod(distinct, base)), which.reshape(self.lagged.shape)
 
     @cached_property
     def successors(self) -> Indices:
@@ -152,14 +157,16 @@ class InarLikelihood:
     def __init__(self, model: Inar, parameters: InarParameters) -> None:
         self.model, self.parameters = model, parameters
         distinct, which = model.pairs
-        pieces = _thinned(distinct, parameters.means, parameters.thinning)[:, :, which]
-        is_last, firsts = model.is_first[1:], model.bounds[:-1]
-        logs = np.where(is_last, 0, pieces[:2])
-        tops = logs.max(axis=(0, 1, 2))
-        (self._own, self._thin), self._survivors = np.exp(logs - tops), pieces[2]
+        pieces = _thinned(distinct, parameters.means, parameters.thinning)
+        # Each pair is scaled by its largest density, and then each step by that of its lags' pairs.
+        is_last, firsts, pair_tops = model.is_first[1:], model.bounds[:-1], pieces[:2].max(axis=(0, 1))
+        tops = pair_tops[which].max(axis=0)
+        scaled = np.exp(pieces[:2] - pair_tops).take(which, axis=2) * np.exp(pair_tops[which] - tops)
+        scaled[..., is_last], tops[is_last] = 1, 0
+        (self._own, self._thin), self._survivors = scaled, pieces[2].take(which, axis=1)
         switching = parameters.switching[:, :, None, None]
         self._by_lag = (1 - switching) * self._own + switching * self._thin
-        self._densities = np.einsum("jrk,ijkt->irjt", parameters.lags, self._by_lag) + 1e-300
+        self._densities = (parameters.lags @ self._by_lag).swapaxes(1, 2) + 1e-300
         size, allowed = (
             model.count * model.longest,
             (model.environment < 0) | (model.environment == np.arange(model.count)[:, None]),
@@ -204,7 +211,7 @@ class InarLikelihood:
         model, (means, thinning, switching, lags, moves) = self.model, self.parameters
         flows = self._smoothed[1][self._places]
         pulls = flows / self._densities
-        by_lag = np.einsum("irjt,jrk->ijkt", pulls, lags)
+        by_lag = lags.mT @ pulls.swapaxes(1, 2)
         own = np.einsum("ijkt,ij->jkt", by_lag, 1 - switching) * self._own
         thin = np.einsum("ijkt,ij->jkt", by_lag, switching) * self._thin
         following, alpha, mu = np.roll(model.x, -1), thinning[:, None, None], means[:, None, None]
@@ -216,7 +223,7 @@ class InarLikelihood:
             by_mean / (means * (1 + means)),
             by_alpha.sum(axis=(1, 2)) / (thinning * (1 + thinning)),
             np.einsum("ijkt,jkt->ij", by_lag, self._thin - self._own),
-            np.einsum("irjt,ijkt->jrk", pulls, self._by_lag),
+            (pulls.swapaxes(1, 2) @ self._by_lag.mT).sum(axis=0),
             flows.sum(axis=(1, 3)) / moves,
         )
 

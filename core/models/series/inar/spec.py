@@ -1,6 +1,5 @@
 """The request for an integer autoregression in a random environment."""
 
-import math
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
@@ -8,7 +7,7 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
-from core.arrays import Indices, Vector
+from core.arrays import Indices, Matrix, Vector
 from core.data import Data, Schema
 from core.errors import FitError, InputError, NotConvergedError, quoted
 from core.estimators.gradient_fit import Maximum, best_maximum, jacobian
@@ -21,6 +20,7 @@ from core.models.series.inar.model import Inar, InarLikelihood
 from core.models.series.serial import autocorrelation_check
 from core.models.series.timeline import Ordered, Timeline, check_order
 from core.models.states import membership_table, probability_columns
+from core.numerics.criteria import information_criteria
 from core.numerics.k_means import k_means
 from core.numerics.wald import interval
 from core.plots import marks
@@ -107,7 +107,7 @@ class InarSpec(ModelSpec):
                 likelihood.parameters, likelihood.filtered[:, -1], (self.horizon, PATHS), run.generator(2)
             )
             tables["forecast"] = forecast_table(timeline, *paths, run.level)
-        tables["states"] = membership_table(rows.rows, np.arange(len(x)), likelihood.probabilities, state=path)
+        tables["states"] = membership_table(rows.rows, np.arange(len(x)), likelihood.probabilities, path)
         tables["observations"] = tidy(row=rows.rows, fitted=means, residual=x - means).sort("row")
         y, expected = np.full((2, steps[-1] + 1), np.nan)
         y[steps], expected[steps] = x, means
@@ -115,14 +115,11 @@ class InarSpec(ModelSpec):
             tidy(x=timeline.times.gather(steps), y=x, g=pl.Series(labels).gather(path)).head(_STEPS_SHOWN).sort("g")
         )
         axes = Axis("x", self.time or "Step"), Axis("y", self.response)
-        criteria = {"aic": 2 * (model.size - value), "bic": math.log(len(x)) * model.size - 2 * value}
         return Result(
             statistics={
                 "n": len(x),
                 "n_dropped": len(data) - len(x),
-                "log_likelihood": value,
-                "edf": model.size,
-                **criteria,
+                **information_criteria(value, model.size, len(x)),
             },
             tables=tables,
             warnings=[*ordered.warnings, *self._warnings(tables["coefficients"])],
@@ -208,10 +205,10 @@ def _estimates(model: Inar, best: Maximum, level: float) -> dict[str, pl.DataFra
     labels = [(state + 1, name, "(Intercept)") for name in ("mu", "alpha") for state in states]
     labels += [(state + 1, "phi", f"lag {lag + 1} of {order}") for state, order, lag in lags]
 
-    def reported(free: Vector) -> Vector:
+    def reported(free: Matrix) -> Matrix:
         own = model.natural(free)
-        mixing = [own.lags[state, order - 1, lag] for state, order, lag in lags]
-        return np.concatenate([own.means, own.thinning, mixing, own.moves.ravel()])
+        mixing = [own.lags[..., state, order - 1, lag, None] for state, order, lag in lags]
+        return np.concatenate([own.means, own.thinning, *mixing, own.moves.reshape(*free.shape[:-1], -1)], axis=-1)
 
     values, moves = np.split(reported(best.coefficients), [len(labels)])
     errors, move_errors = np.split(best.standard_errors(jacobian(reported, best.coefficients)), [len(labels)])

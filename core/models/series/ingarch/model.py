@@ -14,12 +14,14 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from core.arrays import Matrix, Vector
+from core.arrays import Indices, Matrix, Vector
 from core.estimators.gradient_fit import jacobian
 from core.numerics.compiled import kernel
 from core.numerics.shares import shares_of
+from core.numerics.threads import chunks, in_parallel
 
 _LARGEST_MEAN = 1e15
+_STEPS_A_TASK = 200_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,18 +59,34 @@ class Ingarch:
         """The state and the input before the first step."""
         return np.array([math.log(self.mean) if self.is_log else self.mean, np.nanmean(self.inputs)])
 
+    @property
+    def _longest(self) -> int:
+        return max(self.p, self.q)
+
     @cached_property
-    def _counts(self) -> tuple[Vector, Vector]:
-        return np.unique(self.y[~np.isnan(self.y)], return_counts=True)
+    def _seen(self) -> Indices | slice:
+        return np.flatnonzero(~np.isnan(self.y)) if np.isnan(self.y).any() else slice(None)
+
+    @cached_property
+    def _positive_counts(self) -> tuple[Vector, Vector]:
+        """The distinct ones, and how often each occurs."""
+        return np.unique(self.y[self.y > 0], return_counts=True)
+
+    @cached_property
+    def _factorials(self) -> float:
+        return -float(special.gammaln(self._positive_counts[0] + 1) @ self._positive_counts[1])
+
+    def _parts(self, free: Matrix) -> tuple[Matrix, Matrix, Matrix]:
+        return free[..., :1], free[..., 1 : 1 + self.p + self.q], free[..., 1 + self.p + self.q :]
 
     def natural(self, free: Matrix) -> Matrix:
         """The first free parameter is the log ratio of the long-run level to the mean count."""
-        level, lagged, rest = np.split(free, [1, 1 + self.p + self.q], axis=-1)
+        level, lagged, rest = self._parts(free)
         if self.is_positive:
             lagged = shares_of(lagged)[..., 1:]
         else:
             lagged = np.concatenate([_stable(np.tanh(lagged[..., : self.p])), lagged[..., self.p :]], axis=-1)
-        a, b = (part.sum(axis=-1, keepdims=True) for part in np.split(lagged, [self.p], axis=-1))
+        a, b = (part.sum(axis=-1, keepdims=True) for part in (lagged[..., : self.p], lagged[..., self.p :]))
         state, past = self.before
         intercept = (1 - a) * (state + level) - b * past if self.is_log else (1 - a - b) * state * np.exp(level)
         return np.concatenate([intercept, lagged, rest], axis=-1)
@@ -85,7 +103,7 @@ class Ingarch:
 
     def log_prior(self, free: Matrix) -> Vector:
         """Uniform on the simplex for a and b; standard normal for the level and c; N(-1, 1.5**2) for log(sigma)."""
-        level, lagged, rest = np.split(free, [1, 1 + self.p + self.q], axis=-1)
+        level, lagged, rest = self._parts(free)
         normal = np.concatenate([level, rest], axis=-1)
         if self.is_dispersed:
             normal[..., -1] = (normal[..., -1] + 1) / 1.5
@@ -95,31 +113,60 @@ class Ingarch:
 
     def log_likelihoods(self, natural: Matrix) -> tuple[Vector, Matrix]:
         """For each row of parameters; and the last states and inputs that it gives, latest first."""
-        values, tails = _log_likelihoods(*self._series, np.ascontiguousarray(natural), self._sizes(natural))
-        counts, repeats = self._counts
-        values -= special.gammaln(counts + 1) @ repeats
-        if self.is_dispersed:
-            size = self._sizes(natural)
-            for count, repeat in zip(counts[counts > 0], repeats[counts > 0], strict=True):
-                values += repeat * (special.gammaln(count) - special.betaln(size, count) - count * np.log(size))
-        return values, tails
+        natural, sizes = np.ascontiguousarray(natural), self._sizes(natural)
+        values, tails = np.zeros(len(natural)), np.empty((len(natural), self.p + self.q))
 
-    def path(self, natural: Vector) -> tuple[Vector, Matrix]:
-        """Each step's mean, and the gradient of its logarithm."""
-        states, slopes = _path(*self._series, natural[: self.size - self.is_dispersed].copy())
-        return (np.exp(states), slopes) if self.is_log else (states, slopes / states[:, None])
+        def run(rows: slice) -> None:
+            _log_likelihoods(*self._series, natural[rows], sizes[rows], values[rows], tails[rows])
+
+        in_parallel(run, list(chunks(slice(0, len(natural)), max(1, _STEPS_A_TASK // len(self.y)))))
+        return values + self._constants(sizes), tails
+
+    def _constants(self, sizes: Vector) -> Vector | float:
+        """The terms of the log-likelihood that do not depend on the means."""
+        counts, repeats = self._positive_counts
+        if not self.is_dispersed:
+            return self._factorials
+        pieces = np.array_split(sizes[:, None], 1 + len(sizes) * len(counts) // 1_000_000)
+        rising = np.concatenate([special.betaln(each, counts) @ repeats for each in pieces])
+        return np.asarray(-np.log(counts) @ repeats - rising - (counts @ repeats) * np.log(sizes))
+
+    def _states(self, natural: Vector) -> tuple[Vector, Vector]:
+        """Each step's state, and its input with the mean in place of a missing count. `_longest` early ones lead."""
+        states, inputs = self.before[:, None].repeat(self._longest + len(self.y), axis=1)
+        lags = 1 + self.p + self.q
+        states[self._longest :] = (
+            natural[0] + self.covariates[: len(self.y)] @ natural[lags : self.size - self.is_dispersed]
+        )
+        inputs[self._longest :] = self.inputs
+        _add_lags(states, inputs, natural[1 : 1 + self.p].copy(), natural[1 + self.p : lags].copy(), self.is_log)
+        return states, inputs
+
+    def means(self, natural: Vector) -> Vector:
+        states = self._states(natural)[0][self._longest :]
+        return np.exp(states) if self.is_log else states
 
     def slopes(self, free: Vector) -> tuple[float, Vector]:
-        natural, seen = self.natural(free), ~np.isnan(self.y)
-        means, slopes = (part[seen] for part in self.path(natural))
-        y, size = self.y[seen], self._sizes(natural[None])[0]
-        gradient = ((y - means) / (1 + means / size)) @ slopes
+        natural, first, seen = self.natural(free), self._longest, self._seen
+        (states, inputs), (size,) = self._states(natural), self._sizes(natural[None])
+        y, own, pulls = self.y[seen], states[first:][seen], np.zeros(len(self.y))
+        means, logs = (np.exp(own), own) if self.is_log else (own, np.log(own))
+        value, by_log_mean, by_sigma = y @ logs - means.sum(), y - means, []
         if self.is_dispersed:
-            rising = special.digamma(y + size) - special.digamma(size)
-            gradient = np.append(
-                gradient, size * np.sum(np.log1p(means / size) + (y - means) / (size + means) - rising)
-            )
-        return float(self.log_likelihoods(natural[None])[0][0]), gradient @ jacobian(self.natural, free)
+            (counts, repeats), spreads = self._positive_counts, np.log1p(ratios := means / size)
+            value, by_log_mean = y @ logs - (y + size) @ spreads, by_log_mean / (1 + ratios)
+            rising = (special.digamma(counts + size) - special.digamma(size)) @ repeats
+            by_sigma = [size * (spreads.sum() - rising) + by_log_mean.sum()]
+        pulls[seen] = by_log_mean if self.is_log else by_log_mean / means
+        a, b = natural[1 : 1 + self.p].copy(), natural[1 + self.p : 1 + self.p + self.q].copy()
+        _pass_back(pulls, states[first:], self.y, a, b, self.is_log)
+        lagged = [
+            pulls @ each[first - lag - 1 : -lag - 1]
+            for each, n in ((states, self.p), (inputs, self.q))
+            for lag in range(n)
+        ]
+        gradient = np.concatenate([[pulls.sum()], lagged, pulls @ self.covariates[: len(pulls)], by_sigma])
+        return float(np.sum(value + self._constants(np.array([size])))), gradient @ jacobian(self.natural, free)
 
     def posterior_slopes(self, free: Vector) -> tuple[float, Vector]:
         value, gradient = self.slopes(free)
@@ -170,9 +217,10 @@ def _log_likelihoods(
     q: int,
     natural: Matrix,
     sizes: Vector,
-) -> tuple[Vector, Matrix]:
+    values: Vector,
+    tails: Matrix,
+) -> None:
     """Less the terms that do not depend on the means."""
-    values, tails = np.zeros(len(natural)), np.empty((len(natural), p + q))
     for draw in range(len(natural)):
         own, recent, size = natural[draw], tails[draw], sizes[draw]
         for lag in range(p + q):
@@ -194,36 +242,30 @@ def _log_likelihoods(
                 recent[lag] = recent[lag - 1]
             recent[0] = state
             recent[p] = seen
-    return values, tails
 
 
 @kernel
-def _path(
-    y: Vector, inputs: Vector, covariates: Matrix, before: Vector, is_log: bool, p: int, q: int, natural: Vector
-) -> tuple[Vector, Matrix]:
-    """The states, and their gradients."""
-    states, slopes, filled, leaks = np.empty(len(y)), np.zeros((len(y), len(natural))), inputs.copy(), np.zeros(len(y))
-    for step in range(len(y)):
-        row = slopes[step]
-        row[0] = 1.0
-        for lag in range(p):
-            row[1 + lag] = states[step - 1 - lag] if lag < step else before[0]
-        for lag in range(q):
-            row[1 + p + lag] = filled[step - 1 - lag] if lag < step else before[1]
-        for column in range(covariates.shape[1]):
-            row[1 + p + q + column] = covariates[step, column]
-        states[step] = 0.0
-        for column in range(len(natural)):
-            states[step] += row[column] * natural[column]
-        for lag in range(min(max(p, q), step)):
-            earlier = step - 1 - lag
-            weight = (natural[1 + lag] if lag < p else 0.0) + (
-                natural[1 + p + lag] * leaks[earlier] if lag < q else 0.0
-            )
-            if weight:
-                for column in range(len(natural)):
-                    row[column] += weight * slopes[earlier, column]
+def _add_lags(states: Vector, inputs: Vector, a: Vector, b: Vector, is_log: bool) -> None:
+    for step in range(max(len(a), len(b)), len(states)):
+        state = states[step]
+        for lag in range(len(a)):
+            state += a[lag] * states[step - 1 - lag]
+        for lag in range(len(b)):
+            state += b[lag] * inputs[step - 1 - lag]
+        states[step] = state
+        if math.isnan(inputs[step]):
+            inputs[step] = math.log1p(math.exp(state)) if is_log else state
+
+
+@kernel
+def _pass_back(pulls: Vector, states: Vector, y: Vector, a: Vector, b: Vector, is_log: bool) -> None:
+    """To the log-likelihood's slope in each state, add what it has through the later states."""
+    for step in range(len(pulls) - 2, -1, -1):
+        later, pull = len(pulls) - 1 - step, pulls[step]
+        for lag in range(min(len(a), later)):
+            pull += a[lag] * pulls[step + 1 + lag]
         if math.isnan(y[step]):
-            filled[step] = math.log1p(math.exp(states[step])) if is_log else states[step]
-            leaks[step] = 1 / (1 + math.exp(-states[step])) if is_log else 1.0
-    return states, slopes
+            leak = 1 / (1 + math.exp(-states[step])) if is_log else 1.0
+            for lag in range(min(len(b), later)):
+                pull += leak * b[lag] * pulls[step + 1 + lag]
+        pulls[step] = pull

@@ -1,24 +1,20 @@
 """The request for an INGARCH model of a count series."""
 
-import math
-from dataclasses import dataclass, replace
-from typing import Annotated, Literal, cast
+from dataclasses import replace
+from typing import Annotated, Literal
 
 import numpy as np
 import polars as pl
 from pydantic import Field
-from scipy import special, stats
+from scipy import special
 
 from core.arrays import Matrix, Vector
 from core.data import Data, Schema
 from core.errors import InputError, NotConvergedError, blaming, quoted
 from core.estimators.gradient_fit import best_maximum, jacobian
-from core.formula.frame import ModelFrame
-from core.formula.tree import Node
-from core.models.columns import PlainFormula, Whitening, columns_in, counts_of
+from core.models.columns import PlainFormula
 from core.models.kind import ModelSpec
-from core.models.regression.outcomes.family import quantile_residuals
-from core.models.series.forecasts import PATHS, forecast_table, series_plot
+from core.models.series.forecasts import PATHS
 from core.models.series.ingarch.model import Ingarch
 from core.models.series.ingarch.order_selection import (
     PILOT_DRAWS,
@@ -27,12 +23,13 @@ from core.models.series.ingarch.order_selection import (
     proposals_for,
     visited_models,
 )
-from core.models.series.serial import SURPRISING, autocorrelation_check
+from core.models.series.ingarch.series import CountSeries
 from core.models.series.timeline import Ordered, Timeline, check_order
+from core.numerics.criteria import information_criteria
 from core.numerics.mcmc import effective_sample_size, mixing, posterior_columns, r_hat
 from core.numerics.wald import wald_columns
 from core.progress import Run
-from core.result import Check, Notice, Result, tidy
+from core.result import Notice, Result, tidy
 from core.spec import ColumnName, FormulaText, Source, Spec
 
 ORDER_SELECTION = Source(
@@ -112,7 +109,9 @@ class IngarchSpec(IngarchOrder, ModelSpec):
             raise InputError("Covariates need the link 'log', which keeps the mean positive.", field="link")
 
     def fit(self, data: Data, run: Run) -> Result:
-        series = _Series.of(self._formula(), Timeline.of(Ordered.of(data, None, self.time), horizon=self.horizon or 0))
+        series = CountSeries.of(
+            self._formula(), Timeline.of(Ordered.of(data, None, self.time), horizon=self.horizon or 0)
+        )
         is_dispersed, is_bayesian = self.family != "poisson", self.method == "bayesian"
         models = [
             Ingarch(
@@ -135,7 +134,7 @@ class IngarchSpec(IngarchOrder, ModelSpec):
             result, statistics=counts | dict(result.statistics), warnings=[*series.warnings, *result.warnings]
         )
 
-    def _by_likelihood(self, series: "_Series", models: list[Ingarch], run: Run) -> Result:
+    def _by_likelihood(self, series: CountSeries, models: list[Ingarch], run: Run) -> Result:
         model = models[0]
         best = best_maximum(model.slopes, model.starts(), run.progress)
         if best is None:
@@ -154,8 +153,7 @@ class IngarchSpec(IngarchOrder, ModelSpec):
             message = f"The lags' coefficients add up to {persistence:.3f}, so the series has no long-run level."
             warnings.append(Notice("not_stationary", f"{message} A trend, with the log link, may describe it better."))
         paths = model.simulate(np.tile(natural, (PATHS, 1)), run.generator(1)) if self.horizon else None
-        criteria = {"aic": 2 * (model.size - value), "bic": math.log(series.n) * model.size - 2 * value}
-        statistics = {"log_likelihood": value, "edf": model.size, **criteria, "persistence": persistence}
+        statistics = {**information_criteria(value, model.size, series.n), "persistence": persistence}
         return replace(
             series.result(model, natural, {"coefficients": table}, paths, run),
             statistics={**statistics, "iterations": best.mode.iterations},
@@ -163,7 +161,7 @@ class IngarchSpec(IngarchOrder, ModelSpec):
             likelihood_type="full",
         )
 
-    def _by_sampling(self, series: "_Series", models: list[Ingarch], run: Run) -> Result:
+    def _by_sampling(self, series: CountSeries, models: list[Ingarch], run: Run) -> Result:
         count = proposals_for(self.draws or 1500)
         if (count + PILOT_RUNS * PILOT_DRAWS) * len(series.y) * sum(model.size for model in models) > _MOST_WORK:
             message = f"{len(models)} models of {len(series.y):,} steps are too many to sample."
@@ -217,97 +215,3 @@ def _averaged_paths(
         if count
     ]
     return np.hstack([means for means, _ in parts]), np.hstack([counts for _, counts in parts])
-
-
-@dataclass(frozen=True, eq=False)
-class _Series:
-    timeline: Timeline
-    name: str
-    y: Vector
-    """At each step up to the last row; NaN where missing."""
-    terms: list[str]
-    covariates: Matrix
-    whitening: Whitening
-    warnings: list[Notice]
-
-    @classmethod
-    def of(cls, formula: PlainFormula, timeline: Timeline) -> "_Series":
-        response, variables = cast("Node", formula.response), formula.request.variables
-        y = timeline.spread(counts_of(timeline.data, response))[: timeline.n_steps - timeline.horizon]
-        if len(np.unique(y[~np.isnan(y)])) < 2:
-            raise InputError(f"'{response.text}' has no two different counts, so it shows nothing.", field="formula")
-        steps, held = timeline.covariates(columns_in(variables, timeline.data))
-        if held:
-            message = (
-                f"{quoted(held)} must be known at every step, also at skipped times and within the horizon. Add rows "
-                "with it and with no count, and such rows get one-step means; or derive the terms from `time`."
-            )
-            raise InputError(message, field="formula")
-        frame = ModelFrame(steps, variables)
-        steps.require(frame.kept, "Every term of the formula must be known")
-        terms, values, aliased = formula.columns(frame)
-        whitening = Whitening.of(values[: len(y)])
-        return cls(
-            timeline, response.text, y, terms, whitening(values), whitening, [*timeline.ordered.warnings, *aliased]
-        )
-
-    @property
-    def n(self) -> int:
-        return int(np.count_nonzero(~np.isnan(self.y)))
-
-    def labels(self, model: Ingarch) -> dict[str, list[str]]:
-        lags = [
-            *(f"past_mean[{lag + 1}]" for lag in range(model.p)),
-            *(f"past_count[{lag + 1}]" for lag in range(model.q)),
-        ]
-        terms = ["(Intercept)", *lags, *self.terms]
-        extra = int(model.is_dispersed)
-        return {"parameter": ["mu"] * len(terms) + ["sigma"] * extra, "term": terms + ["(Intercept)"] * extra}
-
-    def restored(self, model: Ingarch, natural: Matrix) -> Matrix:
-        """With the covariates in the user's units."""
-        restored, own = natural.copy(), slice(1 + model.p + model.q, model.size - model.is_dispersed)
-        restored[..., own] = natural[..., own] @ self.whitening.basis.T
-        restored[..., 0] -= restored[..., own] @ self.whitening.centre
-        return restored
-
-    def result(
-        self,
-        model: Ingarch,
-        natural: Vector,
-        tables: dict[str, pl.DataFrame],
-        paths: tuple[Matrix, Matrix] | None,
-        run: Run,
-    ) -> Result:
-        timeline, means = self.timeline, model.path(natural)[0]
-        sigma = math.exp(natural[-1]) if model.is_dispersed else 0.0
-        distribution = stats.nbinom(1 / sigma, 1 / (1 + sigma * means)) if sigma > 1e-8 else stats.poisson(means)
-        scores = quantile_residuals(distribution, self.y, run.generator(4), discrete=True)
-        columns = {"fitted": means, "residual": self.y - means, "quantile_residual": scores}
-        observations = tidy(row=timeline.data.rows, **{name: each[timeline.steps] for name, each in columns.items()})
-        forecast = None if paths is None else forecast_table(timeline, *paths, run.level)
-        serial = autocorrelation_check(scores, "The quantile residuals", "Raise the order, or add seasonal terms.")
-        return Result(
-            statistics={},
-            tables={
-                **tables,
-                **({} if forecast is None else {"forecast": forecast}),
-                "observations": observations.sort("row"),
-            },
-            notes=timeline.notes(),
-            checks=[serial, *([] if model.is_dispersed else [_dispersion_check(self.y, means)])],
-            plots={"forecast" if paths else "series": series_plot(timeline, self.y, means, self.name, forecast)},
-        )
-
-
-def _dispersion_check(y: Vector, means: Vector) -> Check:
-    """The score test of Dean and Lawless (1989)."""
-    y, means = y[~np.isnan(y)], means[~np.isnan(y)]
-    ratio = float(np.mean((y - means) ** 2 / means))
-    p_value = float(special.ndtr(-np.sum((y - means) ** 2 - y) / np.sqrt(2 * means @ means)))
-    message = f"The counts vary {ratio:.2f} times as much as Poisson ones."
-    if p_value > SURPRISING:
-        return Check("dispersion", "ok", message, ratio, p_value)
-    return Check(
-        "dispersion", "warning", f"{message} Errors and bands are too narrow: use negative_binomial.", ratio, p_value
-    )

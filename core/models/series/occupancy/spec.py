@@ -46,6 +46,7 @@ OCCUPANCY_ALONE = Source(
 )
 _MOST_OCCUPANCY, _MOST_COEFFICIENTS, _MOST_WORK, _MOST_DRAWS = 1e7, 400, 5e9, 2e9
 _STEPS_SHOWN, _LEVEL_RATIO = 400, 1.3
+_STEPPING_REACH = 0.05
 
 
 class OccupancySpec(ModelSpec):
@@ -160,16 +161,22 @@ class OccupancySpec(ModelSpec):
         )
         start = np.append(rough.coefficients, -2 * np.arange(1, self.longest_stay) / self.longest_stay)
         anchor = Prior(Entries.diagonal(ANCHOR * squares * ~penalties.is_penalised))
-        objective = GradientObjective(likelihood.slopes, np.sqrt(np.maximum(squares, 1e-6 * penalties.is_penalised)))
+        scales = np.sqrt(np.maximum(squares, 1e-6 * penalties.is_penalised))
+        objective = GradientObjective(likelihood.slopes, scales, _STEPPING_REACH)
         theta = penalties.start(squares * len(changes.values) / 2) + 2 * penalties.is_log_precision
         prior = Prior(penalties.entries(theta).plus(anchor.precision))
         mode = maximise(objective, objective.at(start), prior, run.progress, GAIN)
         if len(theta):
             mode, theta = choose_smoothness(objective, penalties, mode, anchor, theta, run.progress, GAIN)
-        if not mode.converged:
+        exact, prior = (
+            GradientObjective(likelihood.slopes, scales),
+            Prior(penalties.entries(theta).plus(anchor.precision)),
+        )
+        settled, mode = mode.converged, maximise(exact, exact.at(mode.coefficients), prior, run.progress, GAIN)
+        if not (mode.converged and (settled or not len(theta))):
             raise NotConvergedError("The fit did not converge. Simplify the formula, or change the longest stay.")
         best, (rates, stays) = Maximum(mode), likelihood.parts(mode.coefficients)
-        slopes = jacobian(lambda at: shares_of(at[design.size :]), best.coefficients)
+        slopes = jacobian(lambda at: shares_of(at[:, design.size :]), best.coefficients)
         errors = best.standard_errors(np.vstack([slopes, np.arange(self.longest_stay) @ slopes]))
         fit = self._regression(
             problem, best.coefficients[: design.size], DenseInverse(best.covariance[: design.size, : design.size])

@@ -25,7 +25,7 @@ from core.progress import Run
 from core.result import Notice, Result, tidy
 from core.spec import ColumnName, Probability, Source
 
-_MOST_PERMUTED, _MOST_COMPARISONS, _MOST_STAGES = 5e8, 5e10, 2e7
+_MOST_PERMUTED, _MOST_ORIGINS, _MOST_STAGES = 5e8, 5e7, 2e7
 _Found = tuple[Indices, pl.DataFrame, dict[str, float]]
 
 
@@ -133,7 +133,7 @@ class ChangePointSpec(ModelSpec):
         return chosen, stages, {"statistic": scores.max(), "p_value": p_value, "permutations": count}
 
     def _exactly(self, x: Vector, scale: float, most: int, run: Run) -> _Found:
-        if most * len(x) ** 2 > _MOST_COMPARISONS:
+        if most * len(x) > _MOST_ORIGINS:
             message = f"{most} changes in {len(x):,} values are too many. Lower that, or use the method 'recursive'."
             raise InputError(message, field="most_changes", code="too_large")
         found, squares = best_cuts(x, most, self.shortest_segment, run), np.empty(most + 1)

@@ -7,7 +7,7 @@ from scipy import special, stats
 
 from core.data import Data
 from core.errors import FitError, InputError
-from core.models.latent.clusters import partition_search
+from core.models.latent.clusters import line_model, partition_search
 from core.models.latent.clusters.line_model import LineModel
 from core.models.latent.mixture.dirichlet import DirichletMixture
 from core.models.series.adaptive.recursions import recursive_regression
@@ -95,14 +95,15 @@ def test_closed_form_divergence_agrees_with_simulation(weights, within):
 
 
 @pytest.mark.parametrize("variance", ["diagonal", "diagonal_by_component", "full", "full_by_component"])
-def test_latent_line_gradient_and_em(variance):
+def test_latent_line_gradient_and_em(variance, monkeypatch):
+    monkeypatch.setattr(line_model, "_ENTRIES_IN_A_BLOCK", 500)
     generator = np.random.default_rng(4)
     rows = np.column_stack([np.ones(90), generator.normal(size=(90, 4))])
     model = LineModel(rows, np.arange(90) // 2, 3, 3, variance)
     lines = [model.start("k_means", generator)]
     lines += [model.improved(lines[0], count) for count in (1, 2, 6)]
-    assert (np.diff([model.posterior(line)[0] for line in lines]) > 0).all()
-    assert model.slopes(model.packed(lines[-1]))[0] == pytest.approx(model.posterior(lines[-1])[0])
+    assert (np.diff([model.expectation(line)[0] for line in lines]) > 0).all()
+    assert model.slopes(model.packed(lines[-1]))[0] == pytest.approx(model.expectation(lines[-1])[0])
     here, step = generator.normal(0, 0.5, model.size), generator.normal(0, 1e-6, model.size)
     assert (model.slopes(here + step)[0] - model.slopes(here - step)[0]) / 2 == pytest.approx(
         model.slopes(here)[1] @ step, rel=1e-5

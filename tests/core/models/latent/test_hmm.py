@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import date, datetime
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.special import expit
 from core.data import Data
 from core.errors import FitError, InputError
 from core.models.latent.hmm.responses import Track
+from core.result import PredictionOptions
 from examples.hidden_states import animal_track, dives, markov_path, two_state_path
 from examples.registry import all_examples
 from tests.support.data import predict, warning_codes
@@ -168,6 +170,34 @@ def test_forecasts_and_predictions_follow_the_chain():
     assert comparison["log_likelihood"][0] == pytest.approx(
         stats.norm.logpdf(data["y"], *stats.norm.fit(data["y"])).sum()
     )
+
+
+def test_errors_of_predictions_match_differences_of_refitted_predictions():
+    data = series(200).with_columns(x=np.random.default_rng(3).random(200))
+    fitted = hmm(data, "y ~ x", transitions="~ x", initial="estimated").fitted
+    rows = Data(data.slice(50, 12).with_columns(pl.when(pl.col("t") != 55).then("y")))
+
+    def at(coefficients, options):
+        states = [
+            [replace(own[0], coefficients=coefficients[3 * k : 3 * k + 3])] for k, own in enumerate(fitted.states)
+        ]
+        return replace(fitted, coefficients=coefficients, states=states).predict(rows, options).rows
+
+    for options in (PredictionOptions(), PredictionOptions(type="probabilities")):
+        here, steps = at(fitted.coefficients, options), 1e-6 * np.eye(len(fitted.coefficients))
+        slopes = np.array([at(fitted.coefficients + each, options)["estimate"] - here["estimate"] for each in steps])
+        errors = np.sqrt(np.sum(slopes * (fitted.covariance @ slopes), axis=0)) / 1e-6
+        known = here["std_error"].is_not_null().to_numpy()
+        assert known.sum() > 6
+        assert here["std_error"].to_numpy()[known] == pytest.approx(errors[known], rel=0.02, abs=1e-8)
+
+
+def test_a_response_too_rare_for_the_screening_sample():
+    data = series(30_000)
+    generator, is_seen = np.random.default_rng(2), np.arange(30_000) // 40 == 300
+    data = data.with_columns(count=pl.when(pl.Series(is_seen)).then(generator.poisson(3, 30_000)))
+    result = hmm(data, responses=[{"formula": "y ~ 1"}, {"formula": "count ~ 1", "family": "poisson"}])
+    assert_recovers(result.tables["parameters"], [0, 1, 3, 3, 1, 3])
 
 
 def test_intervals_cover_the_truth():

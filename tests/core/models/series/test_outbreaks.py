@@ -30,6 +30,24 @@ def test_both_searches_match_brute_force(seed):
         assert totals[stage] == pytest.approx(explained(x, cuts[: stage + 1]))
 
 
+@pytest.mark.parametrize("shortest", [1, 4])
+@pytest.mark.parametrize("shape", ["noise", "trend", "ties", "steps"])
+def test_pruning_keeps_the_best_cuts(shape, shortest):
+    generator, at = np.random.default_rng(5), np.arange(201)
+    x = {
+        "noise": generator.standard_t(2, 200),
+        "trend": np.sqrt(at[1:]),
+        "ties": generator.binomial(1, 0.2, 200) * 1.0,
+        "steps": np.repeat([0.0, 1, 0, 1], 50),
+    }[shape]
+    sums, lengths = np.append(0, np.cumsum(x)), at[:, None] - at
+    scores = np.where(lengths >= shortest, (sums[:, None] - sums) ** 2 / np.maximum(lengths, 1), -np.inf)
+    best = scores[:, 0]
+    for cuts in best_cuts(x, 8, shortest, Run()):
+        assert scores[[*cuts, 200], [0, *cuts]].sum() == pytest.approx(best[-1], rel=1e-12)
+        best = (scores + best).max(axis=1)
+
+
 @pytest.mark.parametrize("method", ["recursive", "neighbourhood"])
 def test_shifts_are_found_in_shuffled_rows(method):
     y = np.random.default_rng(1).normal(np.repeat([0, 5, 0, -4], [40, 15, 45, 30]))
