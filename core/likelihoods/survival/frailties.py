@@ -12,12 +12,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import linalg, sparse
 
-from core.arrays import Indices, Matrix, Vector
+from core.arrays import Indices, Mask, Matrix, Vector
 from core.likelihoods.survival.risk_means import RiskMeans
 from core.likelihoods.survival.risk_sets import RiskSets
 from core.linalg.design import Design
 from core.linalg.symmetric import DenseInverse, Inverse, Symmetric, unit_columns
 from core.linalg.updated import Embedding, UpdatedSymmetric
+from core.numerics.compiled import kernel
+from core.numerics.threads import chunks
 
 if TYPE_CHECKING:
     from core.likelihoods.survival.cox import Hazards
@@ -30,11 +32,10 @@ class Exposures:
     """Each row's sum of a value of the slots, in each stretch: two running sums, at its exit and at its entry."""
 
     def __init__(self, sets: RiskSets, stretches: Indices, of_deaths: Vector, of_survivors: Vector) -> None:
-        totals, firsts = np.bincount(stretches, of_survivors), np.flatnonzero(np.diff(stretches, prepend=-1))
-        within = np.cumsum(of_survivors)
-        within -= (within - of_survivors)[firsts][stretches]
-        count, strata = len(totals), sets.strata[firsts]
-        self._through = np.vstack([(np.tri(count, k=-1) * (strata == strata[:, None])) * totals, np.eye(count)])
+        starts = np.diff(stretches, prepend=-1) > 0
+        within = _earlier_sums(of_survivors[:, None].copy(), starts)[:, 0] + of_survivors
+        self._totals, self._opens = np.bincount(stretches, of_survivors)[:, None], sets.opens[starts]
+        count = len(self._opens)
         is_at_risk, last = sets.last < sets.n_slots, np.minimum(sets.last, sets.n_slots - 1)
         partly = within[last] + sets.dies * (of_deaths - of_survivors)[last]
         self._ends = [(stretches[last], 1.0 * is_at_risk), (count + stretches[last], partly * is_at_risk)]
@@ -44,19 +45,28 @@ class Exposures:
 
     def by_stretch(self, rows: Any, multipliers: Vector) -> Matrix:
         """Of shape (columns, stretches), from a sparse matrix of coordinates."""
-        width = len(self._through)
-        places, size = rows.col.astype(np.intp) * width, rows.shape[1] * width
-        table = sum(
-            np.bincount(places + cells[rows.row], rows.data * (shares * multipliers)[rows.row], size)
-            for cells, shares in self._ends
-        )
-        return np.asarray(np.reshape(table, (-1, width)) @ self._through)
+        count, width = len(self._opens), rows.shape[1]
+        places = np.concatenate([cells[rows.row] * width + rows.col for cells, _ in self._ends])
+        values = np.concatenate([rows.data * (shares * multipliers)[rows.row] for _, shares in self._ends])
+        beyond, partly = np.bincount(places, values, 2 * count * width).reshape(2, count, width)
+        later = _earlier_sums(beyond[::-1].copy(), np.append(self._opens[1:], True)[::-1].copy())[::-1]
+        return np.asarray(later * self._totals + partly).T
 
     def by_row(self, rows: Any, table: Matrix) -> Vector:
         """The sum over the stretches of each row's exposure times its product with that column of `table`."""
-        table = table @ self._through.T
-        products = sum(table[rows.col, cells[rows.row]] * shares[rows.row] for cells, shares in self._ends)
+        table = np.vstack([_earlier_sums(np.ascontiguousarray(table.T * self._totals), self._opens), table.T])
+        products = sum(table[cells[rows.row], rows.col] * shares[rows.row] for cells, shares in self._ends)
         return np.bincount(rows.row, rows.data * products, rows.shape[0])
+
+
+@kernel
+def _earlier_sums(table: Matrix, opens: Mask) -> Matrix:
+    """Of the rows before each, since the last that `opens`."""
+    sums = np.zeros_like(table)
+    for row in range(1, len(table)):
+        for column in range(0 if opens[row] else table.shape[1]):
+            sums[row, column] = sums[row - 1, column] + table[row - 1, column]
+    return sums
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,6 +158,20 @@ class FrailtyMeans(RiskMeans):
         exposures = Exposures(self.sets, groups, self.hazards.moments[3], self.hazards.moments[2])
         return exposures.by_stretch(self._frailties.raw.tocoo(), self.hazards.risks).T
 
+    def _felt_by(self, rows: Indices) -> tuple[Matrix, Matrix]:
+        """By symmetry, with a pass over the data for each row and not for each column."""
+        sets, felt, at_death = self.sets, [], []
+        for some in chunks(slice(0, len(rows)), max(1, _MOST_ENTRIES // (10 * max(sets.n_cells, len(sets.dies))))):
+            dying, surviving = sets.spread(sets.incidence[rows[some]].T.toarray(order="C"))
+            felt.append(self._frailties.raw.T @ self._by_row(*self.hazard_means(dying, surviving)))
+            at_death.append(self._frailties.raw.T @ self._by_row(self._moments[1] * dying, self._moments[0] * dying))
+        return np.hstack(felt).T, np.hstack(at_death).T
+
+    def _by_row(self, of_deaths: Matrix, of_survivors: Matrix) -> Matrix:
+        return np.asarray(
+            self.hazards.risks[:, None] * (self.sets.incidence @ self.sets.collect(of_deaths, of_survivors))
+        )
+
     @cached_property
     def _exposures(self) -> Exposures:
         return Exposures(self.sets, self._frailties.stretches, self.hazards.moments[1], self.hazards.moments[0])
@@ -163,6 +187,5 @@ class FrailtyMeans(RiskMeans):
 
     def _linked(self, columns: Matrix, multipliers: Matrix | float) -> Matrix:
         """What the risk sets' means take from W times these columns."""
-        risks, incidence = self.hazards.risks[:, None], self.sets.incidence
-        felt = self.hazard_means(*self.sets.spread(np.ascontiguousarray(incidence.T @ (risks * columns))))
-        return np.asarray(risks * (incidence @ self.sets.collect(*(part * multipliers for part in felt))))
+        cells = np.ascontiguousarray(self.sets.incidence.T @ (self.hazards.risks[:, None] * columns))
+        return self._by_row(*(part * multipliers for part in self.hazard_means(*self.sets.spread(cells))))

@@ -108,17 +108,23 @@ class RiskMeans:
 
     def of_rows(self, rows: Indices) -> tuple[Matrix, Matrix]:
         """Some rows' score residuals, and their distances from the mean over their time at risk."""
-        sets, hazards, dies = self.sets, self.hazards, self.sets.dies[rows]
-        own, slots = self.design.raw.take(rows).to_sparse(0).toarray(), sets.end[rows[dies]]
-        felt, at_death, incidence = np.empty_like(own), np.zeros_like(own), sets.incidence[rows]
-        for columns, *sums in self.blocks():
-            felt[:, columns] = incidence @ sets.collect(*self.hazard_means(*sums))
-            at_death[dies, columns] = self.weighted_means(*sums)[slots] / hazards.likelihood.slot_weights[slots, None]
+        hazards, own = self.hazards, self.design.raw.take(rows).to_sparse(0).toarray()
+        felt, at_death = self._felt_by(rows)
+        at_death /= np.append(hazards.likelihood.slot_weights, 1)[self.sets.last[rows], None]
         expected = hazards.expected[rows, None]
         away = expected * own - hazards.risks[rows, None] * felt
         parts = hazards.likelihood.observed[rows, None] * (own - at_death) - away, away / np.maximum(expected, 1e-300)
         scores, deviations = (self.design.transform.from_raw(part.T).T for part in parts)
         return scores, deviations
+
+    def _felt_by(self, rows: Indices) -> tuple[Matrix, Matrix]:
+        """In raw columns: each row's sum of the hazard times the mean, and the `weighted_means` of its death."""
+        sets, dies, incidence = self.sets, self.sets.dies[rows], self.sets.incidence[rows]
+        felt, at_death = np.zeros((2, len(rows), self.design.raw.n_columns))
+        for columns, *sums in self.blocks():
+            felt[:, columns] = incidence @ sets.collect(*self.hazard_means(*sums))
+            at_death[dies, columns] = self.weighted_means(*sums)[sets.end[rows[dies]]]
+        return felt, at_death
 
     def scores(self, groups: Indices) -> Matrix:
         sets, likelihood = self.sets, self.hazards.likelihood

@@ -21,8 +21,9 @@ from core.models.refittable import Refittable
 from core.models.regression.cox.event_time_rows import original
 from core.models.regression.outcomes.predictions import prediction_rows
 from core.models.regression.plots.smooths import smooth_plot
+from core.models.survival.curves import log_interval
 from core.numerics.rubin import rubins_rules
-from core.numerics.wald import critical_value, probability_interval
+from core.numerics.wald import probability_interval
 from core.plots import marks
 from core.plots.compose import stack
 from core.plots.fields import Axis
@@ -151,7 +152,7 @@ class MultistateFit(Refittable):
         return pl.concat(tables)
 
     def plot(self, name: str, data: Data, run: Run) -> VegaLite:
-        time, band = Axis("time", self.spec.stop), ("lower", "upper")
+        time, band = Axis("time", "Time"), ("lower", "upper")
         if name == "smooths":
             panels, (frame, histories, kept) = [], self.spec.read(data)
             for part in (part for part in self._parts if name in part.fit.deferred_plots):
@@ -163,6 +164,7 @@ class MultistateFit(Refittable):
             return stack(panels)
         if name == "cumulative_hazards":
             table, y = self._cumulative_hazards(run.level), Axis("estimate", "Cumulative hazard")
+            time = Axis("time", "Time in the state") if self.spec.clock == "reset" else time
             parts = table.partition_by("parameter", as_dict=True).items()
             return stack(
                 [marks.lines(own, time, y, band=band, title=str(key)) for (key,), own in parts],
@@ -249,15 +251,12 @@ class MultistateFit(Refittable):
             found = [next(fit.cumulative(typical, entry, grid, [], random=False)) for fit in fits]
             errors = np.sqrt([each.noise + np.square(each.slopes).sum(axis=3) for each in found])
             estimate, error = _pooled(np.array([each.values for each in found]), errors).reshape(2, -1)
-            with np.errstate(all="ignore"):
-                error = error if fits[0].fit.covariance else error * np.nan
-                factor = np.exp(critical_value(level) * error / np.maximum(estimate, 1e-300))
-                ends = {"lower": estimate / factor, "upper": estimate * factor}
+            band = log_interval(estimate, error if fits[0].fit.covariance else error * np.nan, level, np.inf)
             labels = {
                 "parameter": np.repeat(list(model.transitions), len(grid)),
                 "time": np.tile(grid, len(model.transitions)),
             }
-            tables.append(tidy(**labels, estimate=estimate, std_error=error, **ends))
+            tables.append(tidy(**labels, **band))
         return pl.concat(tables)
 
 

@@ -16,20 +16,19 @@ from core.arrays import Indices, Matrix, Vector
 from core.data import Data, Schema
 from core.errors import InputError, blaming, suggestion
 from core.formula.frame import ModelFrame
-from core.models.kind import ModelSpec
 from core.models.multistate.histories import MOST_STATES, Histories, HistoryColumns, named
 from core.models.multistate.probabilities import StateSpace, by_magnitude, interpolated
 from core.models.regression.censored.spells import SurvivalReader
 from core.models.regression.response_model import LevelName
 from core.models.survival.curves import log_interval
-from core.models.survival.grouped import Times
+from core.models.survival.grouped import CurvesFit, CurvesSpec, Times
 from core.numerics.special import log_one_minus_exp
 from core.numerics.wald import probability_interval
 from core.plots import marks
 from core.plots.compose import stack
 from core.plots.fields import Axis
 from core.progress import Run
-from core.result import Result, tidy
+from core.result import Result, VegaLite, tidy
 from core.spec import ColumnName, Source
 
 MAKRIDES = Source(
@@ -38,10 +37,10 @@ MAKRIDES = Source(
     2019,
 )
 _CELLS_A_STAY, _FEWEST_CELLS, _MOST_CELLS = 25, 300, 1500
-_NUDGE = 1e-5
+_NUDGE, _PLOTTED_TIMES = 1e-5, 60
 
 
-class SemiMarkovSpec(HistoryColumns, ModelSpec):
+class SemiMarkovSpec(HistoryColumns, CurvesSpec):
     """A system whose stays have the distribution F(t)^a, with its transition, renewal and reliability functions."""
 
     title = "Semi-Markov reliability model"
@@ -104,19 +103,28 @@ class SemiMarkovSpec(HistoryColumns, ModelSpec):
             "transitions": tidy(**names, events=counts, probability=band.pop("estimate"), **band),
             **system.tables(np.unique(self.times or np.linspace(0.25, 5, 20) * lengths.mean()), run),
         }
-        y, parts = Axis("estimate", "Probability"), tables["transition_function"].partition_by("from")
-        panels = [
-            marks.lines(part, "time", y, band=("lower", "upper"), group="to", title=f"From {part['from'][0]}")
-            for part in parts
-        ]
         statistics = {
             "n": len(frame),
             "n_dropped": frame.n_dropped,
             "log_likelihood": value,
             "aic": 2 * (len(logs) - value),
         }
-        return Result(
-            statistics, tables, frame.warnings, likelihood_type="full", plots={"transition_function": stack(panels)}
+        fitted = CurvesFit(self, ("transition_function",))
+        return Result(statistics, tables, frame.warnings, likelihood_type="full", fitted=fitted)
+
+    def plot(self, name: str, data: Data, run: Run) -> VegaLite:
+        """On a grid of its own, as the requested times may be too few to show a curve."""
+        last = max(self.times or self.fit(data, run).tables[name]["time"].to_list())
+        table = (
+            self.model_copy(update={"times": np.linspace(0, last, _PLOTTED_TIMES).tolist()}).fit(data, run).tables[name]
+        )
+        axes, band = (Axis("time", "Time"), Axis("estimate", "Probability")), ("lower", "upper")
+        parts = table.partition_by("from", as_dict=True).items()
+        return stack(
+            [
+                marks.lines(own, *axes, band=band, group=Axis("to", "State"), title=f"From {key}")
+                for (key,), own in parts
+            ]
         )
 
     def _stays(self, frame: ModelFrame, histories: Histories) -> tuple[Indices, Vector, Indices]:

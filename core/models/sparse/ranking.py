@@ -100,11 +100,11 @@ class RankingSpec(ModelSpec):
             raise TypeError("A ranking is a regression")
         games = np.bincount(np.concatenate([first, second]))
         tables = _ranking_tables(dict(result.tables), competitors, games)
-        plots = dict(result.plots)
-        plots["ranking"] = intervals(tables["ranking"], Axis("competitor", ""), "ability", ends=None, reference=0)
+        plots, ability = dict(result.plots), Axis("ability", "Ability")
+        plots["ranking"] = intervals(tables["ranking"], Axis("competitor", ""), ability, ends=None, reference=0)
         if "path" in plots:
             across = Axis("lambda", "Lambda", log=True)
-            plots["path"] = lines(tables["path_coefficients"], across, "ability", group="competitor", title="Fusion")
+            plots["path"] = lines(tables["path_coefficients"], across, ability, group="competitor", title="Fusion")
         statistics = {name: value for name, value in result.statistics.items() if name != "n_selected"}
         statistics["n_groups"] = tables["ranking"]["rank"].n_unique()
         missing = f"{self.first}' or '{self.second}"

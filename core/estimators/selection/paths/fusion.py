@@ -13,6 +13,7 @@ from core.estimators.selection.paths.sparsity import PathPenalty, jittered
 _DAMPING = 1e-6
 _MOST_SWEEPS = 20_000
 _NULL_TOLERANCE = 1e-11
+_WIDEST_RATIO = 1e4
 
 
 class Contrasts(PathPenalty):
@@ -37,8 +38,11 @@ class Contrasts(PathPenalty):
         return float(contrasts[contrasts > 1e-13 * (self._sizes @ np.abs(coefficients))].sum())
 
     def entry(self, slope: Vector, coefficients: Vector) -> Vector:
-        """Of the fully fused fit: the shortest dual solution, whose largest entry is a lambda that fuses all."""
-        duals: Vector = self.matrix @ np.linalg.lstsq((self.matrix.T @ self.matrix).toarray(), slope)[0]
+        """Of the fully fused fit: a short dual solution, whose largest entry is a lambda that fuses all."""
+        # Tied pilot estimates give weights so large that rounding would hide all the other contrasts.
+        lengths = np.maximum(self._sizes.sum(axis=1), 1e-300)
+        capped = sparse.diags_array(np.minimum(_WIDEST_RATIO * lengths.min() / lengths, 1) ** 2) @ self.matrix
+        duals: Vector = capped @ np.linalg.lstsq((self.matrix.T @ capped).toarray(), slope)[0]
         return np.abs(duals)
 
     def minimise(self, gram: Matrix, slope: Vector, start: Vector, level: float, tolerance: float) -> Vector:

@@ -9,7 +9,7 @@ from core.estimators.selection.columns import Columns, rough_intercepts
 from core.estimators.selection.compiled import Compiled
 from core.estimators.selection.paths import net_kernels as kernels
 from core.estimators.selection.paths.solver import MOST_WORKING_COLUMNS, Stretch, loose_precision
-from core.estimators.selection.paths.sparsity import Sparsity
+from core.estimators.selection.paths.sparsity import Sparsity, jittered
 from core.likelihoods.likelihood import Likelihood
 
 _LEVELS_AT_ONCE = 25
@@ -59,6 +59,8 @@ class NetSolver:
             done += found
 
     def _df(self, level: float) -> float:
-        size, scale = self._state.counters[["size", "scale"]][0]
-        solution, penalty = self._state.traits[kernels.SOLUTION, :size], self._penalty.take(self._state.order[:size])
-        return penalty.degrees_of_freedom(self._gram[:size, :size], solution, level / scale)
+        now, traits = self._state.counters[0], self._state.traits
+        support = np.flatnonzero((traits[kernels.SOLUTION] != 0) | self._penalty.unscreened[self._state.order])
+        ridge, information = level / now["scale"] * traits[kernels.RIDGE, support], self._gram[support][:, support]
+        factor = jittered(information + np.diag(ridge))
+        return float(len(support) - ridge @ factor.inverse().matrix.diagonal()) if factor else np.nan

@@ -53,7 +53,7 @@ class Sparsity(PathPenalty):
     def none(cls, size: int) -> "Sparsity":
         return cls(np.zeros((4, size)), np.arange(size))
 
-    @property
+    @cached_property
     def unscreened(self) -> Mask:
         return np.asarray(~self.weights.any(axis=0))
 
@@ -94,7 +94,7 @@ class Sparsity(PathPenalty):
         support = self.support(coefficients)
         if not self.weights[1:].any():
             return len(support)
-        information = gram[np.ix_(support, support)].astype(float, copy=False)
+        information = gram[np.ix_(support, support)]
         factor = jittered(information + level * self.derivatives(coefficients, support)[1])
         return float(np.sum(factor.inverse().matrix * information)) if factor else np.nan
 

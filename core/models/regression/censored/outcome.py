@@ -22,7 +22,7 @@ from core.models.regression.censored.bounds import BoundsReader, SpellBounds, St
 from core.models.regression.censored.measures import survival_measures
 from core.models.regression.fitted import RegressionFit
 from core.models.regression.outcomes.outcome import Evaluated, Outcome
-from core.models.regression.outcomes.predictions import by_delta_method, prediction_rows, through_link
+from core.models.regression.outcomes.predictions import by_delta_method, on_log_scale, prediction_rows, through_link
 from core.models.regression.outcomes.response import SIMULATED
 from core.models.regression.problem import Problem
 from core.numerics.quadrature import uniform_rule
@@ -165,16 +165,21 @@ class CensoredOutcome(Outcome):
         return self._kept_positive(by_delta_method(at, partial(self.mean, at), level))
 
     def _quantile(self, at: Evaluated, probability: float, level: float) -> dict[str, Vector]:
-        return self._kept_positive(by_delta_method(at, lambda eta: self.distribution(at, eta).ppf(probability), level))
+        if not isinstance(self.family, Lifetime | LogNormal):
+            return self._kept_positive(
+                by_delta_method(at, lambda eta: self.distribution(at, eta).ppf(probability), level)
+            )
+        # With a location and a scale in log time, one standard quantile serves every row.
+        standard = np.log(self.family.distribution(np.zeros(1), np.ones(1)).ppf(probability))
+
+        def quantile(predictors: Matrix) -> Vector:
+            location, scale = self._values(at, predictors)
+            return np.asarray(np.exp(location + scale * standard))
+
+        return on_log_scale(by_delta_method(at, quantile, level))
 
     def _kept_positive(self, part: dict[str, Vector]) -> dict[str, Vector]:
-        """The same interval on the log scale."""
-        if not self.acts_on_log_time:
-            return part
-        with np.errstate(all="ignore"):
-            return part | {
-                end: part["estimate"] * np.exp(part[end] / part["estimate"] - 1) for end in ("lower", "upper")
-            }
+        return on_log_scale(part) if self.acts_on_log_time else part
 
     def _survival(self, at: Evaluated, time: float, level: float) -> dict[str, Vector]:
         """With the interval of log(-log S), which stays between 0 and 1."""

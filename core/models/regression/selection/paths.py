@@ -7,10 +7,11 @@ from core.arrays import Matrix, Vector
 from core.models.regression.selection.fixed_part import FixedPart
 from core.plots.fields import Axis
 from core.plots.marks import lines
+from core.plots.style import PALETTE
 from core.plots.thinning import evenly
 from core.result import VegaLite, tidy
 
-_MOST_PATH_ROWS, _MOST_DRAWN, _MOST_STEPS_DRAWN = 200_000, 10, 50
+_MOST_PATH_ROWS, _MOST_DRAWN, _MOST_STEPS_DRAWN = 200_000, len(PALETTE), 50
 
 
 def path_table(fixed: FixedPart, estimates: Matrix, name: str, steps: Vector) -> pl.DataFrame:

@@ -237,6 +237,7 @@ def test_many_frailties_are_fitted_as_with_the_dense_information(model, monkeypa
     assert pooled.fitted.covariance.n_dense == 1 < dense.fitted.covariance.n_dense
     assert found == pytest.approx(expected, rel=2e-3)
     assert pooled.checks[-2].p_value == pytest.approx(dense.checks[-2].p_value, abs=1e-3)
+    assert pooled.checks[-1].statistic == pytest.approx(dense.checks[-1].statistic, rel=2e-3)
     assert pooled.statistics["log_likelihood"] == pytest.approx(dense.statistics["log_likelihood"], abs=0.02)
 
 

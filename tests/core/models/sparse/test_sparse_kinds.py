@@ -98,3 +98,13 @@ def test_a_uniform_weight_minimises_the_papers_criterion():
         score = np.mean((z[one] * z[other]) ** 2)
         best = optimize.minimize_scalar(lambda w, s=score: s * (w**2 / 2 - w) + 1.2 * abs(w), bounds=(-1, 2)).x
         assert weights.get((f"x{one}", f"x{other}"), 0) == pytest.approx(best, abs=1e-4)
+
+
+def test_the_path_starts_with_all_equal_though_some_have_the_same_record():
+    """In a round robin, equal numbers of wins tie the pilot estimates."""
+    pairs = [(first, second) for first in range(5) for second in range(first + 1, 5)]
+    wins = {pair: 5 if pair == (0, 1) else 8 for pair in pairs}
+    games = [pair[:: 1 if game < wins[pair] else -1] for pair in pairs for game in range(10)]
+    data = pl.DataFrame(games, ["winner", "loser"], orient="row")
+    result = catalogue.fit({"kind": "ranking", "first": "winner", "second": "loser", "select": "bic"}, data)
+    assert result.tables["path"]["log_likelihood"][0] == pytest.approx(len(games) * np.log(0.5))
