@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+from app.inputs import refuse_coded_numbers
 from app.store.datasets import Dataset
 from app.store.jobs import Job
 from core import catalogue
 from core.analyses.analysis import FitSummary, label_of
 from core.data import Schema
-from core.errors import InputError
+from core.errors import InputError, blaming
 
 
 def summary_of_fit(fit: Job) -> FitSummary:
@@ -41,5 +42,7 @@ def analysis_inputs(fits: Sequence[Job], schemas: Sequence[Schema], other: Datas
         each_fit.append({**fit.inputs, "main": main})
     if other is None:
         return {"fits": each_fit, "other": None}
+    with blaming("analysis"):
+        refuse_coded_numbers(other, names)
     shared = [at for at, column in enumerate(other.columns) if column["name"] in names]
     return {"fits": each_fit, "other": {"main": {"id": other.id, "columns": shared or [0]}, "extra": {}}}

@@ -1,12 +1,13 @@
 """A job's datasets: checked against its model at submission, and loaded by its worker."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import polars as pl
 
 from app.store.datasets import Dataset, Datasets
 from core.data import Column, Data, Schema
+from core.errors import InputError
 
 
 def schema_of(dataset: Dataset | None, extra: Mapping[str, Dataset] | None = None) -> Schema:
@@ -33,6 +34,13 @@ def used_inputs(schema: Schema, dataset: Dataset | None, extra: Mapping[str, Dat
 
     tables = {name: used(schema.extra[name], source) for name, source in extra.items()}
     return {"main": used(schema, dataset) if dataset else None, "extra": tables}
+
+
+def refuse_coded_numbers(new_rows: Dataset, used: Collection[str]) -> None:
+    """In rows to predict for, a code such as 99 for "refused" would pass for a value."""
+    for column in new_rows.columns:
+        if column["unusable"] and column["type"] != "category" and column["name"] in used:
+            raise InputError(column["unusable"], code="unusable_column")
 
 
 def load(datasets: Datasets, inputs: Mapping[str, Any]) -> Data:

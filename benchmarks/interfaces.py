@@ -40,6 +40,7 @@ from core.errors import FitError
 from core.plots.of_tables import table_plot
 from core.result import PredictionOptions
 from examples.registry import all_examples
+from workers.__main__ import PRELOADED
 
 _PARTS = ("fits", "outputs", "analyses", "large", "command", "first")
 _NEEDS = {"quantile": {"probabilities": [0.5]}, "survival": {"times": [1, 2]}, "transition": {"times": [1, 2]}}
@@ -206,10 +207,13 @@ def first_and_second_call(example_id):
 
 
 def in_new_processes(group, examples):
+    # Only a process that is started afresh sees another cache folder.
+    processes = multiprocessing.get_context("spawn" if group == "compiling" else "forkserver")
+    processes.set_forkserver_preload(PRELOADED)
     for example in one_of_each_kind(examples):
         with tempfile.TemporaryDirectory() as cache:
             empty = {"XDG_CACHE_HOME": cache} if group == "compiling" else {}
-            with patch.dict(os.environ, empty), multiprocessing.get_context("spawn").Pool(1) as process:
+            with patch.dict(os.environ, empty), processes.Pool(1) as process:
                 yield group, example.id, *process.apply(first_and_second_call, [example.id])
 
 

@@ -96,12 +96,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["lists", "memory"])
     parser.add_argument("--fits", type=int)
+    parser.add_argument("--postgres", action="store_true", help="time the lists on PostgreSQL, not SQLite")
     options = parser.parse_args()
     if options.what == "memory":
         return watch_memory(options.fits or 10_000)
-    print("SQLite")
-    time_lists(options.fits or 100_000)
-    print("PostgreSQL")
+    if not options.postgres:
+        return time_lists(options.fits or 100_000)
     with Postgres() as postgres:
         return time_lists(options.fits or 100_000, database_url=postgres.new_database())
 

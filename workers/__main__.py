@@ -7,7 +7,7 @@ from multiprocessing import forkserver
 
 # Pool processes are forked from a server that has imported these, so that a killed one is replaced within a second.
 # Nothing here starts threads of its own when imported. polars does, and so may `core`.
-_PRELOADED = [
+PRELOADED = [
     "celery.app.base",
     "celery.worker.consumer",
     "jax.numpy",
@@ -24,7 +24,7 @@ _PRELOADED = [
 def main(n_processes: int, parent_pid: int | None = None) -> None:
     """The worker stops when the process `parent_pid` is gone."""
     os.environ["OMP_WAIT_POLICY"] = "passive"
-    multiprocessing.set_forkserver_preload(_PRELOADED)
+    multiprocessing.set_forkserver_preload(PRELOADED)
     forkserver.ensure_running()
     from workers.supervisor import supervise  # noqa: PLC0415  (so that both load their libraries at once)
 

@@ -97,7 +97,8 @@ def _save(service: Service, lease: Lease, outcome: Finished | FannedOut) -> str:
         return "fanned_out"
     owner = outcome.owner or lease.job
     with service.artifacts.staged(owner, outcome.artifacts, is_deferred=owner != lease.job) as rows:
-        return "succeeded" if service.leases.succeed(lease, rows, **outcome.columns) else "lease_lost"
+        is_held = service.leases.succeed(lease, rows, drops_children=outcome.drops_children, **outcome.columns)
+        return "succeeded" if is_held else "lease_lost"
 
 
 def _is_outage(error: RefusalError) -> bool:

@@ -41,6 +41,8 @@ class Finished:
     """To set on the job's row, such as `result`."""
     owner: str | None = None
     """The job that the artifacts belong to, if not this one."""
+    drops_children: bool = False
+    """Whether the children held only parts of this result, and so go."""
 
 
 @dataclass(frozen=True)

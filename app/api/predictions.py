@@ -13,6 +13,7 @@ from app.api.context import Caller, Context
 from app.api.jobs import succeeded
 from app.api.schemas import Answer, Cell, ResultWarning
 from app.api.tabular import with_rows
+from app.inputs import refuse_coded_numbers
 from app.intake.records import frame_of
 from app.store.artifacts import FITTED
 from app.store.jobs import Job
@@ -86,10 +87,13 @@ def _require_small(context: Context, sent: PredictionRequest, n_rows: int) -> No
         raise too_many_rows(limit)
 
 
-def _new_rows(context: Context, sent: PredictionRequest) -> Data:
+def _new_rows(context: Context, job: Job, sent: PredictionRequest) -> Data:
     if sent.dataset_id is not None:
         dataset = context.service.datasets.get(context.project, sent.dataset_id)
         _require_small(context, sent, dataset.n_rows)
+        if main := job.inputs["main"]:
+            columns = context.service.datasets.get(context.project, main["id"]).columns
+            refuse_coded_numbers(dataset, {columns[at]["name"] for at in main["columns"]})
         return Data(context.service.datasets.scan(dataset.id).collect())
     if not sent.rows:
         raise InputError("Send at least one row.")
@@ -104,5 +108,5 @@ def predict(context: Caller, fit_id: str, sent: PredictionRequest) -> Response:
     job = succeeded(context.service.jobs.get(context.project, "fit", fit_id))
     fitted = catalogue.check_prediction(_cache.get(context, job), sent)
     with blaming("rows" if sent.dataset_id is None else "dataset_id"):
-        prediction = fitted.predict(_new_rows(context, sent), sent)
+        prediction = fitted.predict(_new_rows(context, job, sent), sent)
     return with_rows(prediction.rows, warnings=[asdict(warning) for warning in prediction.warnings])

@@ -95,13 +95,14 @@ def _family(roots: sa.ColumnElement[bool], *through: sa.ColumnElement[bool]) -> 
     return sa.select(family.c.id)
 
 
-def delete_jobs(connection: sa.Connection, project: str, which: sa.ColumnElement[bool]) -> None:
-    """With their descendants. Their files are released."""
+def delete_jobs(connection: sa.Connection, project: str, which: sa.ColumnElement[bool]) -> int:
+    """With their descendants. Their files are released. Answers the bytes that the project still stores."""
     owned = artifacts.c.job_id.in_(_family(which))
     stored = connection.execute(sa.select(artifacts.c.size_bytes, artifacts.c.storage_key).where(owned)).all()
     release(connection, [each.storage_key for each in stored if each.storage_key])
-    lock_project(connection, project, -sum(each.size_bytes for each in stored))
+    stored_bytes = lock_project(connection, project, -sum(each.size_bytes for each in stored))
     connection.execute(jobs.delete().where(which))
+    return stored_bytes
 
 
 def child_ended(connection: sa.Connection, parent_id: str | None) -> None:

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from app.settings import Settings
 from app.store.database import Clock, Database
 from app.store.files import adopt
-from app.store.jobs import IS_QUEUED, RESUMED, Job, NewJob, child_ended, insert_children
+from app.store.jobs import IS_QUEUED, RESUMED, Job, NewJob, child_ended, delete_jobs, insert_children
 from app.store.projects import lock_project, require_room
 from app.store.tables import Moment, artifacts, jobs, now, projects
 
@@ -94,11 +94,15 @@ class Leases:
         with self.database.transaction() as connection:
             return connection.execute(_RENEW, values).first() is not None
 
-    def succeed(self, lease: Lease, artifact_rows: Sequence[Mapping[str, Any]], **values: Any) -> bool:
+    def succeed(
+        self, lease: Lease, artifact_rows: Sequence[Mapping[str, Any]], *, drops_children: bool = False, **values: Any
+    ) -> bool:
         """The status and the results commit together."""
         size = sum(row["size_bytes"] for row in artifact_rows)
         with self.database.transaction() as connection:
             stored_bytes = lock_project(connection, lease.project, size)
+            if drops_children:
+                stored_bytes = delete_jobs(connection, lease.project, jobs.c.parent_id == lease.job)
             if not _end(connection, lease, status="succeeded", progress=1, **values):
                 connection.rollback()
                 return False

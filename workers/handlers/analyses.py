@@ -31,7 +31,8 @@ def run_analysis(work: Work) -> Finished | FannedOut:
     fits, run = _load_fits(work, job), run_of(job, work)
     with single_blas_thread():
         if work.children_have_ended:
-            return finished(job, spec.combine(fits, _gathered(work), replace(run, progress=silent)))
+            result = spec.combine(fits, _gathered(work), replace(run, progress=silent))
+            return replace(finished(job, result), drops_children=True)
         chunks = spec.plan(fits, run)
         if (parts := _run_if_quick(work, spec, fits, chunks)) is not None:
             return finished(job, spec.combine(fits, joined(parts), run))

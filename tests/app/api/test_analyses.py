@@ -1,6 +1,7 @@
 import json
 
 import polars as pl
+import pyreadstat
 import pytest
 
 from core import catalogue
@@ -64,6 +65,16 @@ def test_a_whole_dataset_is_predicted_and_downloaded(api, births):
     ]
     assert table["prediction_lower"][1] < table["lower"][1]
     assert api.delete(f"/v1/datasets/{new['id']}").status_code == 409
+
+
+def test_a_code_for_refused_is_not_predicted_for(api, births, tmp_path):
+    labels = {"age": {99: "refused"}}
+    pyreadstat.write_sav(pl.DataFrame({"age": [20, 99], "lwt": 120}), tmp_path / "new", variable_value_labels=labels)
+    new = {"dataset_id": api.upload((tmp_path / "new").read_bytes())["id"]}
+    by_age, by_weight = (api.fit(births, f"bwt ~ {name}") for name in ("age", "lwt"))
+    for answer in (api.predict(by_age, None, **new), analyse(api, [by_age], {"kind": "predict", **new})):
+        assert (answer.status_code, "99 = refused" in answer.json()["detail"]) == (422, True)
+    assert api.predict(by_weight, None, **new).status_code == 200
 
 
 def test_a_fit_has_diagnostics_plots_and_a_report(api, births):

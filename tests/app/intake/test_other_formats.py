@@ -2,6 +2,7 @@ import io
 import json
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from pathlib import Path
 
 import polars as pl
 import pyreadstat
@@ -116,3 +117,11 @@ def test_value_labels_become_levels_in_their_order(write, tmp_path):
 def test_sas_transport(tmp_path):
     pyreadstat.write_xport(pl.DataFrame({"x": [1.5, None], "arm": ["a", "b"]}), str(tmp_path / "file"))
     assert read((tmp_path / "file").read_bytes()).frame.rows() == [(1.5, "a"), (None, "b")]
+
+
+def test_a_file_saved_by_sas():
+    """Anderson's irises, from the examples of R's haven 2.5.5 (MIT licence, the haven authors)."""
+    frame = read(Path(__file__).with_name("iris.sas7bdat.gz").read_bytes()).frame
+    # R: colSums(iris[1:4]). The file keeps six letters of each species.
+    assert frame.drop("Species").sum().row(0) == pytest.approx((876.5, 458.6, 563.7, 179.9))
+    assert dict(frame["Species"].value_counts().rows()) == {"setosa": 50, "versic": 50, "virgin": 50}

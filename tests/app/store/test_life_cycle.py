@@ -6,6 +6,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from app.errors import NotFoundError
+from app.store.census import take_census
 from app.store.jobs import NewJob
 from app.store.leases import MOST_INTERRUPTIONS, Lease, Leases
 from app.store.tables import metadata, now
@@ -65,6 +66,19 @@ def test_the_last_child_queues_its_parent(store):
     assert store.leases.claim() is None
     store.leases.succeed(last, [])
     assert store.leases.claim().id == parent.id
+
+
+def test_combining_frees_the_parts_but_only_with_the_lease(store):
+    parent = submit(store)
+    fan_out(store, 1)
+    child = claim(store.leases)
+    with store.artifacts.staged(child.job, {"part": bytes(100)}) as rows:
+        store.leases.succeed(child, rows)
+    lease = claim(store.leases)
+    assert not store.leases.succeed(lease._replace(token="stale"), [], drops_children=True)
+    assert take_census(store.database).stored_bytes == 100
+    assert store.leases.succeed(lease, [], drops_children=True)
+    assert (store.jobs.children(parent.id), take_census(store.database).stored_bytes) == ([], 0)
 
 
 def test_cancelling_ends_children_and_deleting_removes_them(store):
