@@ -11,8 +11,8 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app import logs
-from app.api.metrics import Metrics
 from app.api.problems import refusal
+from app.api.routes.metrics import Metrics
 from app.errors import InternalError, StorageFullError
 from app.store.storage import is_disk_full
 

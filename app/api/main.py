@@ -1,4 +1,4 @@
-"""The FastAPI application. A module adds routes in a list `ROUTERS` (under /v1) or `OPEN_ROUTERS`."""
+"""The FastAPI application, from its middleware and the routers that `routes` lists."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -9,11 +9,12 @@ from fastapi import Depends, FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi_offline import FastAPIOffline
 
-from app.api import openapi, problems, reference
+from app.api import openapi, problems
 from app.api.context import caller
 from app.api.envelope import REQUEST_ID, Envelope
 from app.api.gate import Gate
-from app.api.metrics import Metrics
+from app.api.routes import reference
+from app.api.routes.metrics import Metrics
 from app.api.waiting import Watcher
 from app.housekeeping import housekeeping
 from app.service import Service
@@ -40,9 +41,9 @@ def create_app(service: Service) -> FastAPI:
     app.state.service, app.state.watcher, app.state.metrics = service, Watcher(service.jobs), Metrics(service)
     problems.install(app)
     _add_middleware(app, service)
-    for router in collect("app.api", "OPEN_ROUTERS"):
+    for router in collect("app.api.routes", "OPEN_ROUTERS"):
         app.include_router(router)
-    for router in collect("app.api", "ROUTERS"):
+    for router in collect("app.api.routes", "ROUTERS"):
         app.include_router(router, prefix="/v1", responses=problems.PROBLEM_RESPONSES, dependencies=[Depends(caller)])
     app.openapi = partial(openapi.complete, app)  # type: ignore[method-assign]
     return app

@@ -7,8 +7,8 @@ from typing import Any
 from fastapi import FastAPI
 from pydantic.json_schema import models_json_schema
 
-from app.api.datasets import FILE_FORM, DatasetRows
 from app.api.problems import MEDIA_TYPE
+from app.api.routes.datasets import FILE_FORM, DatasetRows
 from core import catalogue
 from examples.registry import all_examples
 

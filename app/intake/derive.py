@@ -7,7 +7,7 @@ from typing import Annotated
 import polars as pl
 from pydantic import Field
 
-from app.intake.layout import clean_name
+from app.intake.formats.layout import clean_name
 from app.intake.table import Limits, Table
 from core.data import Data, Schema
 from core.errors import InputError, blaming, rows_named

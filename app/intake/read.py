@@ -10,15 +10,15 @@ from typing import Any
 
 import polars as pl
 
-from app.intake import layout
-from app.intake.columns import typed_table
-from app.intake.delimited import read_delimited
-from app.intake.encoding import as_utf8, not_in_encoding
-from app.intake.labelled import labelled_reader, read_labelled
+from app.intake.cells.columns import typed_table
+from app.intake.formats import layout
+from app.intake.formats.delimited import read_delimited
+from app.intake.formats.encoding import as_utf8, not_in_encoding
+from app.intake.formats.labelled import labelled_reader, read_labelled
+from app.intake.formats.records import LOOKS_LIKE_JSON, columns_of, read_json
+from app.intake.formats.workbook import read_workbook
 from app.intake.options import ReadOptions
-from app.intake.records import LOOKS_LIKE_JSON, columns_of, read_json
 from app.intake.table import Limits, Reading, Table
-from app.intake.workbook import read_workbook
 from core.errors import InputError, blaming
 
 _GZIP, _PARQUET, _WORKBOOKS = b"\x1f\x8b", b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")

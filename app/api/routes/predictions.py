@@ -14,7 +14,7 @@ from app.api.jobs import succeeded
 from app.api.schemas import Answer, Cell, ResultWarning
 from app.api.tabular import with_rows
 from app.inputs import refuse_coded_numbers
-from app.intake.records import frame_of
+from app.intake.formats.records import frame_of
 from app.store.artifacts import FITTED
 from app.store.jobs import Job
 from core import catalogue, stored

@@ -17,10 +17,10 @@ import polars as pl
 from clevercsv.consistency import ConsistencyDetector
 from clevercsv.dialect import SimpleDialect
 
-from app.intake import layout
-from app.intake.body import Body, read_body
-from app.intake.encoding import blocks_of
-from app.intake.layout import Row
+from app.intake.formats import layout
+from app.intake.formats.body import Body, read_body
+from app.intake.formats.encoding import blocks_of
+from app.intake.formats.layout import Row
 from app.intake.table import Reading, ambiguous, shown
 from core.errors import InputError
 

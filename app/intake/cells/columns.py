@@ -6,11 +6,11 @@ from functools import cached_property
 
 import polars as pl
 
-from app.intake import marks
-from app.intake.dates import ANY_DATE, parse_dates
-from app.intake.numbers import Numerals
+from app.intake.cells import marks
+from app.intake.cells.dates import ANY_DATE, parse_dates
+from app.intake.cells.numbers import Numerals
+from app.intake.cells.values import from_values, not_of_type, replaced
 from app.intake.table import Reading, Table, shown
-from app.intake.values import from_values, not_of_type, replaced
 from core.data import ColumnType, unknown_column
 from core.errors import InputError, rows_named
 

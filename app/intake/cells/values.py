@@ -7,8 +7,8 @@ from typing import cast
 import numpy as np
 import polars as pl
 
-from app.intake import marks
-from app.intake.dates import from_serials
+from app.intake.cells import marks
+from app.intake.cells.dates import from_serials
 from app.intake.table import Reading, shown
 from core.data import DTYPES, ColumnType, column_type
 from core.errors import InputError

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 import pyreadstat
 
-from app.intake.records import column_of, whole_if_possible
+from app.intake.formats.records import column_of, whole_if_possible
 from app.intake.table import Reading, shown
 from core.errors import InputError
 from core.levels import label

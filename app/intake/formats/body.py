@@ -12,8 +12,9 @@ from typing import Literal, TypeAlias
 
 import polars as pl
 
-from app.intake import layout, marks
-from app.intake.layout import Row
+from app.intake.cells import marks
+from app.intake.formats import layout
+from app.intake.formats.layout import Row
 from app.intake.table import Reading
 
 _Form: TypeAlias = Literal["whole", ".", ",", "levels", "text"]

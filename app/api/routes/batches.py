@@ -8,8 +8,8 @@ from pydantic import Field, model_validator
 
 from app.api.bodies import too_many_fits
 from app.api.context import Caller, Context
-from app.api.fits import Fit, FitInputs, FitOptions, as_sent
 from app.api.jobs import IdempotencyKey, or_still_running, submit_and_wait
+from app.api.routes.fits import Fit, FitInputs, FitOptions, as_sent
 from app.api.schemas import Title, Wait
 from app.store.jobs import NewJob
 from core import catalogue

@@ -7,9 +7,9 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from app.api.context import Caller, Context
-from app.api.datasets import store_table
-from app.api.fits import Fit, FitRequest, prepare_fit
 from app.api.jobs import or_still_running, submit_and_wait
+from app.api.routes.datasets import store_table
+from app.api.routes.fits import Fit, FitRequest, prepare_fit
 from app.api.schemas import Answer, Wait
 from app.errors import NotFoundError
 from app.intake.options import ReadOptions

@@ -4,9 +4,9 @@ from typing import Literal
 
 from fastapi import APIRouter
 
-from app.api.analyses import AnalysisRequest, prepare_analysis
 from app.api.context import Caller
-from app.api.fits import FitRequest, prepare_fit
+from app.api.routes.analyses import AnalysisRequest, prepare_analysis
+from app.api.routes.fits import FitRequest, prepare_fit
 from app.api.schemas import Answer
 
 router = APIRouter()

@@ -9,7 +9,7 @@ from app.analysed import analysis_inputs, summary_of_fit
 from app.api.context import Caller, Context
 from app.api.filters import Filter, LabelFilter, parsed_labels
 from app.api.jobs import IdempotencyKey, JobAnswer, JobRequest, or_still_running, submit_and_wait, succeeded
-from app.api.life_cycle import life_cycle_routes
+from app.api.routes.life_cycle import life_cycle_routes
 from app.api.schemas import Answer, Cursor, Limit, Title, Wait, next_cursor
 from app.inputs import schema_of
 from app.store.jobs import NewJob

@@ -11,8 +11,8 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 
-from app.intake import marks
-from app.intake.numbers import CURRENCY, UNIT
+from app.intake.cells import marks
+from app.intake.cells.numbers import CURRENCY, UNIT
 from app.intake.options import LAST_HEADER_ROW
 from app.intake.table import Reading, ambiguous, shown
 from core.errors import InputError

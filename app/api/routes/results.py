@@ -9,7 +9,7 @@ from fastapi.responses import HTMLResponse, PlainTextResponse
 
 from app.api.context import Caller, Context
 from app.api.jobs import COLLECTIONS, succeeded
-from app.api.life_cycle import job_in_path, path_of
+from app.api.routes.life_cycle import job_in_path, path_of
 from app.api.schemas import Answer
 from app.api.tabular import TABLE_RESPONSES, TableView, View, table_response
 from app.errors import InternalError, NotFoundError, UnavailableError

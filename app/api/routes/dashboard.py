@@ -12,7 +12,7 @@ from app.errors import NotFoundError
 router = APIRouter(include_in_schema=False)
 OPEN_ROUTERS = [router]
 
-_FOLDER = Path(__file__).parents[1] / "dashboard"
+_FOLDER = Path(__file__).parents[2] / "dashboard"
 _MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 _ASSETS = {path.relative_to(_FOLDER).as_posix(): path for path in _FOLDER.rglob("*") if path.suffix in _MEDIA_TYPES}
 _POLICY = (

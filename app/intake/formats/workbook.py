@@ -8,8 +8,8 @@ from typing import Any
 import polars as pl
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from app.intake import layout
-from app.intake.records import cell_text, column_of, whole_if_possible
+from app.intake.formats import layout
+from app.intake.formats.records import cell_text, column_of, whole_if_possible
 from app.intake.table import Reading, ambiguous, shown
 from core.errors import InputError
 

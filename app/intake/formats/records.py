@@ -11,7 +11,7 @@ from typing import Any
 
 import polars as pl
 
-from app.intake.dates import ISO_DATE, parse_dates
+from app.intake.cells.dates import ISO_DATE, parse_dates
 from app.intake.options import ReadOptions
 from app.intake.table import Limits, Reading
 from core.errors import InputError

@@ -1,0 +1,1 @@
+"""A column's type, and its values from the ways in which people write them."""
