@@ -54,15 +54,17 @@ def _additive(name, simulate, formula, family="gaussian", r_family=None, **optio
     return Workload(f"smooth_{name}", simulate, model, [bam(formula, r_family or family, 1)], **options)
 
 
-def _predicting(name, kind):
+def _predicting(name, kind, answer):
     setup = f"library(mgcv); model <- bam({_PLAIN}, data = d, discrete = TRUE)"
-    peer = Peer("mgcv predict.bam", "R", setup, f"predict(model, d, '{kind}', se.fit = TRUE)", "mean(fit$se.fit)")
+    peer = Peer("mgcv predict.bam", "R", setup, f"predict(model, d, '{kind}', se.fit = TRUE)", answer)
     model = {"kind": "regression", "formula": _PLAIN.replace("'", '"')}
     return Workload(name, visits, model, [peer], statistic=mean_error, prediction={"type": kind})
 
 
 def mean_error(prediction):
-    return prediction.rows["std_error"].mean()
+    """mgcv does not centre a factor's term, as we and `predict.lm` do."""
+    rows = prediction.rows
+    return rows.filter(pl.col("term") != "clinic" if "term" in rows else True)["std_error"].mean()
 
 
 _PLAIN = "y ~ s(x, bs='ps', k=20) + s(z, bs='cr', k=20) + s(hour, bs='cc', k=12) + clinic"
@@ -104,8 +106,8 @@ WORKLOADS = [
         [_SCAM],
     ),
     Workload("smooth_single_index", visits, {"kind": "regression", "formula": "y ~ si(x, z, hour)"}),
-    _predicting("smooth_predict", "response"),
-    _predicting("smooth_predict_terms", "terms"),
+    _predicting("smooth_predict", "response", "mean(fit$se.fit)"),
+    _predicting("smooth_predict_terms", "terms", "mean(fit$se.fit[, -1])"),
     Workload(
         "surface",
         surface,
