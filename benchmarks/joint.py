@@ -47,7 +47,7 @@ def _scores(**fields):
 
 
 def _lungs(generator):
-    tables = simulate_lungs(generator, 150)
+    tables = simulate_lungs(generator, 100)
     return Data(tables.pop("visits"), tables)
 
 

@@ -21,6 +21,8 @@ from core.progress import Progress, silent
 _MOST_ROUNDS = 40
 _MOST_PASSES = 100
 _SETTLED = 1e-5
+_UNCHECKED = 0.05
+_FLAT = 1e-3
 
 
 class JointObjective(Objective):
@@ -41,16 +43,13 @@ class JointExpansion(Expansion):
     def __init__(self, objective: JointObjective, coefficients: Vector) -> None:
         self.coefficients, self._objective = coefficients, objective
         self._centres = centres(objective.structure, coefficients, objective.cohort.for_modes, objective.modes)
-        values, scores, informations = zip(*in_parallel(self._of_batch, objective.cohort.for_nodes), strict=True)
-        self.value, self._scores, self._information = (
-            float(sum(values)),
-            np.hstack(scores),
-            np.sum(informations, axis=0),
-        )
+        values, scores, complete, missing = zip(*in_parallel(self._of_batch, objective.cohort.for_nodes), strict=True)
+        self.value, self._scores, self._complete = float(sum(values)), np.hstack(scores), np.sum(complete, axis=0)
+        self._information = self._complete - np.sum(missing, axis=0)
         if np.isfinite(self.value):
             objective.modes = self._centres.modes
 
-    def _of_batch(self, batch: Batch) -> tuple[float, Matrix, Matrix]:
+    def _of_batch(self, batch: Batch) -> tuple[float, Matrix, Matrix, Matrix]:
         structure, signs = self._objective.structure, self._objective.signs[batch.units]
         with np.errstate(all="ignore"):
             nodes = self._centres.nodes(structure, batch.units)
@@ -62,7 +61,7 @@ class JointExpansion(Expansion):
                 term.add_derivatives(signed.reshape(by_run), scores.reshape(structure.size, *by_run), information)
             means = np.einsum("cnk,nk->cn", scores, shares)
             spread = (scores - means[..., None]).reshape(structure.size, -1)
-            return float(signs @ log_likelihood), means * signs, information - np.dot(spread * signed.ravel(), spread.T)
+            return float(signs @ log_likelihood), means * signs, information, np.dot(spread * signed.ravel(), spread.T)
 
     @cached_property
     def gradient(self) -> Vector:
@@ -70,7 +69,14 @@ class JointExpansion(Expansion):
 
     @cached_property
     def information(self) -> Symmetric:
-        return DenseSymmetric(self._information)
+        """Near a variance of zero the quadrature's error can bend a flat likelihood upwards. That is turned back."""
+        own, information = np.ix_(*[self._objective.structure.places[2]] * 2), self._information.copy()
+        scale = np.sqrt(np.abs(self._complete[own].diagonal())) + 1e-150
+        if np.isfinite(information).all():
+            values, vectors = np.linalg.eigh(information[own] / np.outer(scale, scale))
+            lifts = np.where((values > -_FLAT) & (values <= 0), _FLAT - values, 0)
+            information[own] += (vectors * lifts) @ vectors.T * np.outer(scale, scale)
+        return DenseSymmetric(information)
 
     @cached_property
     def safe_information(self) -> Symmetric:
@@ -109,12 +115,20 @@ def maximise_joint(objective: JointObjective, start: Vector, progress: Progress)
             if last and (change := (step - last[1]) @ (slope - last[2])) > 0:
                 target = target - np.clip((step - last[1]) @ slope / change, -1, 1) * (target - last[0])
             expansion, last = objective.at(target), (point.coefficients, step, slope)
+        elif (away := _off_saddle(expansion, point.prior, slope)) is not None:
+            expansion, last = objective.at(expansion.coefficients + away), None
         else:
             last = None
             expansion = maximise(objective, expansion, point.prior, progress, tolerance=0.1**rounds).expansion
         if not np.isfinite(expansion.value):
             break
     raise _not_converged()
+
+
+def _off_saddle(expansion: Expansion, prior: Prior, slope: Vector) -> Vector | None:
+    """A step that gains too little to check, as when a variance has yet to grow from nearly zero."""
+    factor = expansion.safe_information.factorise(prior.precision)
+    return step if factor and (step := factor.solve(slope)) @ slope < _UNCHECKED else None
 
 
 def _not_converged() -> NotConvergedError:

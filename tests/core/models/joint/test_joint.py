@@ -10,7 +10,7 @@ from core.data import Data
 from core.errors import InputError
 from core.models.joint import fitting
 from core.models.joint.accuracy import accuracy
-from examples.joint import LIVER_MODEL, LUNG_MODEL, event_times, simulate_lungs
+from examples.joint import LIVER_MODEL, LUNG_MODEL, SCORE_MODEL, Scores, event_times, simulate_lungs
 from tests.support.data import dataset, predict, regress, warning_codes
 
 VISITS, PATIENTS = dataset("pbc_visits"), dataset("pbc_patients")
@@ -144,6 +144,15 @@ def test_with_a_frailty_the_derivatives_are_those_of_the_value(monkeypatch):
     here, ahead, behind = (objective.at(point + side * step) for side in (0, 1, -1))
     assert (ahead.value - behind.value) / 2 == pytest.approx(here.gradient @ step, rel=0.01)
     np.testing.assert_allclose((behind.gradient - ahead.gradient) / 2, here.information @ step, rtol=0.03, atol=5e-4)
+
+
+@pytest.mark.parametrize("run", [310, 388])
+def test_a_slope_that_hardly_varies_is_fitted(run):
+    """In these samples the likelihood is flat, or has a saddle, at a variance of zero."""
+    design = Scores(fixed=(0.4, -0.15), spread=(1.5, 0.3), most=8, association=-0.1)
+    result = joint(SCORE_MODEL, *design.simulate(np.random.default_rng([7, run]), 200))
+    assert_recovered(result, {("event", "association", "value(score,response)"): -0.8})
+    assert result.tables["variance_components"]["sd"][1] < 0.1
 
 
 def test_delayed_entry_and_slopes_are_recovered():
