@@ -76,6 +76,14 @@ _FIELD = Peer(
     "bam(y ~ x + s(region, bs = 'mrf', xt = list(nb = nb)), poisson, d, discrete = TRUE, nthreads = 2)",
     "logLik(fit)",
 )
+_SPATIAL_PLUS = {
+    "kind": "spatial_plus",
+    "formula": "y ~ x",
+    "family": "poisson",
+    "region": "region",
+    "neighbours": "borders",
+    "covariates": ["x"],
+}
 _SCAM = Peer(
     "scam", "R", "library(scam)", "scam(y ~ s(x, bs = 'mpi', k = 20) + s(z, bs = 'ps'), data = d)", "logLik(fit)"
 )
@@ -105,6 +113,7 @@ WORKLOADS = [
         {"kind": "regression", "formula": 'y ~ s(x, shape="increasing") + s(z, k=10)'},
         [_SCAM],
     ),
+    Workload("smooth_spatial_plus", lattice, _SPATIAL_PLUS, small=0.1, is_linear=False),
     Workload("smooth_single_index", visits, {"kind": "regression", "formula": "y ~ si(x, z, hour)"}),
     _predicting("smooth_predict", "response", "mean(fit$se.fit)"),
     _predicting("smooth_predict_terms", "terms", "mean(fit$se.fit[, -1])"),

@@ -16,7 +16,7 @@ from scipy.linalg import lapack
 
 from core.arrays import Indices, Matrix, Vector
 from core.linalg import kernels
-from core.linalg.bordered import Elimination, SelectedInverse, Split, Trailing
+from core.linalg.bordered import Elimination, FactorElimination, SelectedInverse, Split, Trailing
 from core.linalg.strips import Strip
 from core.linalg.symmetric import Entries
 from core.stored import Storable
@@ -125,19 +125,8 @@ class _BandTrailing(Trailing):
 
 
 @dataclass(frozen=True, eq=False)
-class BandElimination(Elimination):
+class BandElimination(FactorElimination):
     factor: BandCholesky
-    solved: Matrix
-
-    @property
-    def size(self) -> int:
-        return len(self.solved)
-
-    def reduce(self, right: Matrix, n_raw: int) -> Matrix:
-        return np.asarray(self.solved.T @ right)
-
-    def finish(self, right: Matrix, leading: Matrix) -> Matrix:
-        return np.asarray(self.factor.solve(right) - self.solved @ leading)
 
     def select(self, raw_corner: Matrix) -> SelectedInverse:
         shared = self.solved @ raw_corner

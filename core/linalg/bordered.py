@@ -83,6 +83,24 @@ class Elimination(Storable, ABC):
         """From the leading block of the inverse, in raw columns."""
 
 
+@dataclass(frozen=True, eq=False)
+class FactorElimination(Elimination):
+    """With a factor of A that can `solve`, and K dense."""
+
+    factor: Any
+    solved: Matrix
+
+    @property
+    def size(self) -> int:
+        return len(self.solved)
+
+    def reduce(self, right: Matrix, n_raw: int) -> Matrix:
+        return np.asarray(self.solved.T @ right)
+
+    def finish(self, right: Matrix, leading: Matrix) -> Matrix:
+        return np.asarray(self.factor.solve(right) - self.solved @ leading)
+
+
 class Trailing(ABC):
     """A and B."""
 

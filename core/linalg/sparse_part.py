@@ -10,7 +10,7 @@ from scipy import sparse
 
 from core.arrays import Indices, Matrix, Vector
 from core.linalg import kernels
-from core.linalg.bordered import Elimination, SelectedInverse, Split, Trailing
+from core.linalg.bordered import Elimination, FactorElimination, SelectedInverse, Split, Trailing
 from core.linalg.sparse_ldl import SparseLdl
 from core.linalg.strips import Strip
 from core.linalg.symmetric import Entries
@@ -79,19 +79,8 @@ class _SparseTrailing(Trailing):
 
 
 @dataclass(frozen=True, eq=False)
-class SparseElimination(Elimination):
+class SparseElimination(FactorElimination):
     factor: SparseLdl
-    solved: Matrix
-
-    @property
-    def size(self) -> int:
-        return len(self.solved)
-
-    def reduce(self, right: Matrix, n_raw: int) -> Matrix:
-        return np.asarray(self.solved.T @ right)
-
-    def finish(self, right: Matrix, leading: Matrix) -> Matrix:
-        return np.asarray(self.factor.solve(right) - self.solved @ leading)
 
     def select(self, raw_corner: Matrix) -> SelectedInverse:
         return _SelectedEntries(self, -self.solved @ raw_corner)

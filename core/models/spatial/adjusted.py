@@ -11,11 +11,11 @@ from core.formula.frame import ModelFrame
 from core.formula.operators import as_number
 from core.formula.tree import Name
 from core.linalg.symmetric import DenseInverse
-from core.models.kind import ModelSpec
+from core.models.refittable import Refittable
 from core.models.regression.fitted import RegressionFit
 from core.models.regression.problem import Problem
 from core.progress import Run
-from core.result import Capability, Fitted, Prediction, PredictionOptions, PredictionType, Result, VegaLite
+from core.result import Capability, Prediction, PredictionOptions, PredictionType, VegaLite
 from core.stored import Storable
 from core.terms.parametric import Parametric
 
@@ -37,8 +37,7 @@ class SpatialTrends(Storable):
 
 
 @dataclass(frozen=True, eq=False)
-class SpatialPlusFit(Fitted):
-    spec: ModelSpec
+class SpatialPlusFit(Refittable):
     trends: SpatialTrends
     regression: RegressionFit
     covariances: pl.DataFrame
@@ -68,9 +67,6 @@ class SpatialPlusFit(Fitted):
 
     def predict(self, data: Data, options: PredictionOptions) -> Prediction:
         return self.regression.predict(self.trends.removed(data), options)
-
-    def refit(self, data: Data, run: Run) -> Result:
-        return self.spec.fit(data, run)
 
     def simulate(self, data: Data, generator: np.random.Generator) -> Data:
         simulated = self.regression.simulate(self.trends.removed(data), generator)

@@ -1,0 +1,1 @@
+"""Analyses of joint models' dynamic predictions."""
