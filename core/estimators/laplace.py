@@ -31,6 +31,8 @@ class Laplace:
     free: Indices = field(default_factory=lambda: np.zeros(0, np.intp))
     anchor: Prior = field(default_factory=Prior)
     """A fixed prior on unpenalised coefficients."""
+    tether: Prior = field(default_factory=Prior)
+    """Keeps free coefficients from a joint mode that does not exist. Its pull counts as tilt, so L is unchanged."""
 
     @property
     def tilted(self) -> Indices:
@@ -68,8 +70,10 @@ class Laplace:
     def at(self, parameters: Vector, start: Expansion) -> "Point":
         theta, tilt = parameters[: self.penalties.n_parameters], np.zeros(self.penalties.size)
         tilt[self.tilted] = parameters[len(theta) :]
-        prior = Prior(self.penalties.entries(theta).plus(self.anchor.precision), self.anchor.centre, tilt)
-        return Point(self, parameters, prior, maximise(self.objective, start, prior))
+        precision, centre = self.penalties.entries(theta).plus(self.anchor.precision), self.anchor.centre
+        tethered = Prior(precision.plus(self.tether.precision), centre, tilt - self.tether.pull(0 * tilt))
+        mode = maximise(self.objective, start, tethered)
+        return Point(self, parameters, Prior(precision, centre, tilt - self.tether.pull(mode.coefficients)), mode)
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +133,20 @@ class Point:
 
     @cached_property
     def curvature(self) -> Matrix:
+        """Under a tether, variances trade off against the tethered coefficients, which only differences show."""
+        curvature, criterion, count = self._average_information, self.criterion, len(self.theta)
+        if not len(tethered := criterion.tether.precision.rows):
+            return curvature
+        sizes = 1e-3 / np.sqrt(np.append(np.ones(count), curvature.diagonal()[count:]))
+        curvature = curvature.copy()
+        for at in [*range(count), *(count + np.flatnonzero(np.isin(criterion.tilted, tethered)))]:
+            ahead = criterion.at(self.parameters + sizes * (np.arange(len(sizes)) == at), self.mode.expansion)
+            if ahead.mode.converged:
+                curvature[at] = curvature[:, at] = (self.gradient - ahead.gradient) / sizes[at]
+        return curvature
+
+    @cached_property
+    def _average_information(self) -> Matrix:
         """Nearly the negative Hessian of L: it treats the information as constant.
 
         It is the average information of Gilmour, Thompson and Cullis (1995), except among diagonal penalties

@@ -16,10 +16,11 @@ from core.likelihoods.rows import RowExpansion
 from core.linalg.design import Design
 from core.linalg.objective import Expansion, Objective, Quadratic
 from core.linalg.penalty import Penalties
-from core.linalg.symmetric import Factor
+from core.linalg.symmetric import Entries, Factor
 from core.progress import Progress
 
 _EVEN_WEIGHTS = 0.2
+_STIFFNESS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,9 +32,18 @@ class LikelihoodFit:
 
 
 def fit_likelihood(
-    likelihood: Likelihood, design: Design, penalties: Penalties, free: Indices, can_drift: Mask, progress: Progress
+    likelihood: Likelihood,
+    design: Design,
+    penalties: Penalties,
+    free: Indices,
+    can_drift: Mask,
+    progress: Progress,
+    tethered: Indices | None = None,
 ) -> LikelihoodFit:
-    """`free` lists the coefficients that are maximised over rather than integrated out: none for REML."""
+    """`free` lists the coefficients that are maximised over rather than integrated out: none for REML.
+
+    Those among them that are `tethered` are moved by the smoothing loop alone, which is slower and safer.
+    """
     objective = likelihood.objective(design)
     start = starting_point(objective, likelihood.start(), design, penalties)
     start = improved_start(objective, start, likelihood, design, penalties)
@@ -46,6 +56,12 @@ def fit_likelihood(
         return LikelihoodFit(
             point, mode.iterations, mode.converged, find_separation(mode, design, unpenalised, can_drift)
         )
+    if tethered is not None:
+        stiffness = Entries(tethered, tethered, _STIFFNESS * np.abs(start.safe_information.diagonal()[tethered]))
+        optimum = optimise(
+            Laplace(objective, penalties, free, tether=Prior(stiffness, start.coefficients)), start, progress
+        )
+        return LikelihoodFit(optimum.point, optimum.iterations, optimum.converged)
     optimum = optimise(Laplace(objective, penalties, free), start, progress)
     separation = find_separation(optimum.point.mode, design, unpenalised, can_drift)
     if separation:

@@ -72,8 +72,7 @@ def maximise(
             return Mode(objective.at(here.coefficients + step), factor, 0 * step, iteration, converged=True)
         noise = _ROUNDING * abs(value)
         gain, unit = float(gradient @ step), objective.dispersion.unit(value)
-        is_rounding = np.abs(step).max(initial=0) <= _ROUNDING * np.abs(here.coefficients).max(initial=0)
-        if gain < tolerance * unit + noise or is_rounding:
+        if gain < tolerance * unit + noise or _is_rounding(step, here):
             return Mode(here, factor, step, iteration, is_exact)
         # Near the mode, rounding in the value can hide a gain that the gradient shows.
         found = _backtrack(
@@ -83,6 +82,15 @@ def maximise(
             break
         here, value = found
     return Mode(here, factor, step, iteration, converged=False)
+
+
+def _is_rounding(step: Vector, here: Expansion) -> bool:
+    """As in an exact fit. The second test keeps one runaway coefficient from excusing the others' steps."""
+
+    def holds(scales: Vector | float) -> bool:
+        return bool(np.abs(step * scales).max() <= _ROUNDING * np.abs(here.coefficients * scales).max())
+
+    return holds(1.0) and holds(np.sqrt(np.abs(here.information.diagonal())))
 
 
 def _backtrack(
