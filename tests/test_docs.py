@@ -1,6 +1,7 @@
 """The manual's examples run, and its links lead somewhere.
 
 A block opened with ```json example=ID holds a model, an analysis or a prediction, for that example's data or fit.
+A plain ```json block is a model that needs no data. `tests.clients.check` runs the API's page in R and its generators.
 """
 
 import json
@@ -9,6 +10,7 @@ import re
 import subprocess
 import sys
 from functools import cache
+from pathlib import Path
 
 import pytest
 
@@ -20,10 +22,23 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MODEL_KINDS = {catalogue.kind_name(kind) for kind in catalogue.MODEL_KINDS}
 
 
+_RUN = r"json example=\S+|json|python|sh"
+# What is only shown, and commands that take long, install something or need Docker.
+_SHOWN = r"json answer|text"
+_NOT_RUN = re.compile(r"python -m (benchmarks|tests|docs)|docker compose|pip install|uvx |npx ")
+
+
 def blocks(opening):
     pattern = re.compile(rf"^```{opening}\n(.*?)^```", re.DOTALL | re.MULTILINE)
     found = [(page, at, match) for page in PAGES for at, match in enumerate(pattern.finditer(page.read_text()))]
     return [pytest.param(*match.groups(), id=f"{page.stem}-{at}") for page, at, match in found]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_each_block_is_of_a_known_sort(page):
+    known = f"{_RUN}|{_SHOWN}" + ("|r" if page.name == "api.md" else "")
+    openings = re.findall(r"^ *```(.*)", page.read_text(), re.MULTILINE)[::2]
+    assert [opening for opening in openings if not re.fullmatch(known, opening)] == []
 
 
 @cache
@@ -46,6 +61,21 @@ def test_request_runs(api, example, text):
         fits = [fit, *(example_fit.__wrapped__(api, example) for _ in range(fewest - 1))]
         answer = api.post("/v1/analyses?wait=300", json={"fit_ids": [each["id"] for each in fits], "analysis": request})
     assert answer.json().get("status") == "succeeded", answer.text
+
+
+@pytest.mark.parametrize("text", blocks("json"))
+def test_model_without_data_runs(api, text):
+    assert api.fit(None, json.loads(text))["result"]["tables"]
+
+
+@pytest.mark.parametrize("code", [each for each in blocks("sh") if not _NOT_RUN.search(each.values[0])])
+def test_commands_run(service, code, tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    environment = service.environment | {"FITWRIGHT_URL": service.url, "FITWRIGHT_KEY": ADMIN_KEY}
+    environment |= {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "no_proxy": "127.0.0.1"}
+    command = ["bash", "-euo", "pipefail", "-c", code.replace("uv run ", "")]
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert (done.returncode, '"failed"' in done.stdout) == (0, False), done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("code", blocks("python"))

@@ -1,10 +1,11 @@
-"""Checks of the OpenAPI document against a live service: `python -m tests.clients.check [python] [typescript] [fuzz]`.
+"""Clients against a live service: `python -m tests.clients.check [python] [typescript] [r] [fuzz]`.
 
-They need uv, npm and their registries, so pytest does not collect them.
+They need uv, npm and their registries, and R with httr2, so pytest does not collect them.
 """
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 from examples.example import DATA_FOLDER
-from tests.support.service import ADMIN_KEY, RunningService
+from tests.support.service import ADMIN_KEY, ROOT, RunningService
 
 HERE = Path(__file__).parent
 DATA = DATA_FOLDER / "airquality.csv"
@@ -54,6 +55,13 @@ def typescript(service, folder):
     run(service, folder, "node", "walk.js", DATA)
 
 
+def r(service, folder):
+    """The manual's example."""
+    [code] = re.findall(r"^```r\n(.*?)^```", (ROOT / "docs" / "api.md").read_text(), re.DOTALL | re.MULTILINE)
+    (folder / "walk.R").write_text(code)
+    run(service, ROOT, "Rscript", folder / "walk.R")
+
+
 def fuzz(service, folder):
     """Most requests get the ids of real resources, so that they pass the first look-up."""
     api = service.api
@@ -70,7 +78,7 @@ def fuzz(service, folder):
 
 
 def main():
-    checks = {check.__name__: check for check in (python, typescript, fuzz)}
+    checks = {check.__name__: check for check in (python, typescript, r, fuzz)}
     with tempfile.TemporaryDirectory() as scratch, RunningService(Path(scratch, "service"), workers=1) as service:
         for name in sys.argv[1:] or checks:
             (folder := Path(scratch, name)).mkdir()
