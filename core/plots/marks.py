@@ -218,7 +218,15 @@ def _ends(ends: tuple[str, str] | None, like: Field) -> tuple[Axis | None, Axis 
 
 
 def _encodings(frame: pl.DataFrame, **axes: Field) -> dict[str, Any]:
-    return {name: Axis.of(axis).encoding(name, frame[name].dtype) for name, axis in axes.items()}
+    encodings = {name: Axis.of(axis).encoding(name, frame[name].dtype) for name, axis in axes.items()}
+    for name, encoding in encodings.items():
+        column = frame[name]
+        if column.dtype.is_temporal():
+            # With more ticks some labels are hidden, and those may be all the years.
+            encoding["axis"] = {"tickCount": 5}
+        elif column.dtype.is_numeric() and column.n_unique() > 2 and (column == column.round()).all():
+            encoding["axis"] = {"tickMinStep": 1}
+    return encodings
 
 
 def _colours(frame: pl.DataFrame, group: Field | None) -> dict[str, Any]:
