@@ -17,7 +17,8 @@ from app.intake.table import Limits, Reading
 from core.errors import InputError
 
 _MOST_CELLS_PER_VALUE = 1000
-LOOKS_LIKE_JSON = re.compile(r'\s*(\[\s*[{\[\]]|\{\s*["}])')
+# Also below a comment or a code fence, so that it is refused as JSON and not read as a table of text.
+LOOKS_LIKE_JSON = re.compile(r'(\s*(```|//|#).*\n)*\s*(\[\s*[{\[\]]|\{\s*["}])')
 
 
 def column_of(name: str, values: list[Any]) -> pl.Series:

@@ -104,11 +104,12 @@ def test_an_ambiguous_file_is_refused_with_the_option_that_settles_it(content, o
         ('x,y\n1,"open\n2,b\n3,c\n', "line 2 is not closed"),
         ("x,y\n" + "1,2\n" * 5000 + "3\n4,5\n", "Line 5,002 has 1 cells"),
         (gzip.compress(CLEAN.encode())[:-12], "cut short"),
+        ('```json\n{"x": 1}\n{"x": 2}\n```\n', "not valid JSON"),
         (b"%PDF-1.7 a,b", "PDF"),
         (b"PAR1 and no more", "damaged"),
         (b"PK\x03\x04 and no more", "workbook"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_broken_file_is_refused(content, message):
     with pytest.raises(InputError, match=message):
