@@ -74,6 +74,10 @@ SMALLER = lmer("score ~ age + log(income) + (1 | site)")
 SMOOTHS = "visits ~ s(age, bs='ps') + s(income, bs='ps') + s(dose, bs='ps') + arm"
 ADDITIVE = regression(SMOOTHS, "poisson"), f"mgcv::bam({SMOOTHS}, poisson, d, discrete = TRUE)"
 REFIT = "function(d, rows) coef(glm(formula(m), poisson, d[rows, ]))"
+ENVELOPE = """sapply(simulate(m, 99), function(y) {
+  mu <- glm.fit(model.matrix(m), y, family = poisson())$fitted.values
+  sort(abs(qnorm(ppois(y, mu) - runif(length(y)) * dpois(y, mu))))
+})"""
 
 WORKLOADS = [
     timed(
@@ -131,15 +135,16 @@ WORKLOADS = [
     ),
     timed(
         "effects",
-        (10_000, 5),
+        (2_500, 5),
         LOGISTIC,
         {"kind": "marginal_effects"},
         cell("effects", "std_error"),
         ("marginaleffects", "avg_slopes(m)", "fit$std.error[fit$term == 'age']"),
+        small=0.25,
     ),
     timed(
         "effects_smooths",
-        (20_000, 5),
+        (3_000, 5),
         ADDITIVE,
         {"kind": "marginal_effects", "by": ["region"]},
         cell("predictions", "estimate"),
@@ -147,7 +152,7 @@ WORKLOADS = [
     ),
     timed(
         "effects_big_factor",
-        (50_000, 500),
+        (30_000, 100),
         glm(f"visits ~ {BY_SITE}", "poisson"),
         {"kind": "marginal_effects"},
         cell("effects", "estimate"),
@@ -198,11 +203,11 @@ WORKLOADS = [
         (1_000, 5),
         POISSON,
         {"kind": "bootstrap"},
-        cell("coefficients", "upper"),
+        cell("coefficients", "estimate"),
         (
             "boot",
             f"boot(d, {REFIT}, R = 1000, parallel = 'multicore', ncpus = {CORES})",
-            "quantile(fit$t[, 1], 0.975)",
+            "fit$t0[1]",
         ),
     ),
     timed(
@@ -219,7 +224,7 @@ WORKLOADS = [
         POISSON,
         {"kind": "envelope"},
         cell("envelope", "median", 150),
-        ("DHARMa", "simulateResiduals(m, n = 99, refit = TRUE)", "NA"),
+        ("stats", ENVELOPE, "NA"),
     ),
     timed(
         "diagnose",

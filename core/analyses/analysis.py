@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import polars as pl
 
 from core.data import Data, Schema
-from core.errors import InputError
+from core.errors import InputError, blaming
 from core.models.kind import ModelSpec
 from core.progress import Run
 from core.result import Capability, Check, Fitted, LikelihoodType, Result
@@ -122,3 +122,10 @@ def beside(labels: Sequence[pl.Series], table: pl.DataFrame) -> pl.DataFrame:
             name += "_"
         table = pl.DataFrame([column.alias(name), *table])
     return table
+
+
+def use_as_time(schema: Schema, name: str | None) -> None:
+    """For a field `time`, which holds numbers, dates or ordered levels."""
+    with blaming("time"):
+        if name and (column := schema.use(name)).type == "category" and not column.order:
+            raise InputError(f"The levels of '{name}' have no stored order, so they cannot be a time.")

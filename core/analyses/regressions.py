@@ -1,6 +1,8 @@
 """What analyses need of a regression beyond `Fitted`, and the rows that any fit was made on."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -10,10 +12,13 @@ from core.arrays import Vector
 from core.data import Data, Schema
 from core.errors import InputError, suggestion
 from core.formula.frame import ModelFrame
+from core.models.refittable import Refittable
 from core.models.regression.checks.evidence import Evidence
 from core.models.regression.checks.variables import columns_in
 from core.models.regression.fitted import RegressionFit
+from core.models.regression.mixed.effects import drawn_effects
 from core.models.regression.spec import RegressionSpec
+from core.result import Fitted
 
 _MOST_EXPANDED_ROWS = 2_000_000
 
@@ -45,6 +50,10 @@ def require_predictors(fit: FitSummary, schema: Schema, names: list[str], field:
             raise InputError(f"'{name}' is named twice.", field=field)
 
 
+def has_random_terms(fit: RegressionFit) -> bool:
+    return any(term.is_random for term in fit.predictors.terms)
+
+
 def complete_frame(fit: RegressionFit, data: Data) -> ModelFrame:
     """The rows that have everything that the fit needs."""
     return fit.rows.frame(data, [*fit.outcome.variables, *fit.predictors.variables()], fit.memory)
@@ -63,13 +72,14 @@ def observations_of(fit: FinishedFit, *, to_simulate: bool = False) -> Data:
 
     Fractional weights, and any under a robust covariance, are a survey's, and stay with their rows.
     """
-    if not isinstance(fitted := fit.fitted, RegressionFit):
-        return fit.data
-    data = complete_frame(fitted, fit.data).data
-    counts = frequencies_of(fitted, data)
-    if counts is None or fitted.rows.weights is None:
+    fitted, data = fit.fitted, fit.data
+    if isinstance(fitted, RegressionFit):
+        data = complete_frame(fitted, data).data
+        counts, name = frequencies_of(fitted, data), fitted.rows.weights.name if fitted.rows.weights else None
+    elif name := fitted.frequency_column if isinstance(fitted, Refittable) else None:
+        counts = data.column(name).cast(pl.Float64).fill_null(0).to_numpy()
+    if name is None or counts is None:
         return data
-    name = fitted.rows.weights.name
     if (counts % 1).any() or getattr(fit.model, "covariance", "model") != "model":
         if to_simulate:
             message = f"The weights in '{name}' do not count observations, so the model does not say how to draw them."
@@ -80,3 +90,15 @@ def observations_of(fit: FinishedFit, *, to_simulate: bool = False) -> Data:
         raise InputError(f"{message} If they are a survey's, fit with the covariance HC0.", code="too_large")
     repeated = data.take(np.repeat(np.arange(len(data)), counts.astype(int)))
     return replace(repeated, frame=repeated.frame.with_columns(pl.lit(1.0).alias(name)))
+
+
+def simulator(fitted: Fitted, data: Data) -> Callable[[np.random.Generator], Data]:
+    """`fitted.simulate` on these rows, with a regression's design built only once."""
+    if not isinstance(fitted, RegressionFit):
+        return partial(fitted.simulate, data)
+    at = fitted.on_observed_rows(data)
+    if not has_random_terms(fitted):
+        return partial(fitted.outcome.simulate, at)
+    return lambda generator: fitted.outcome.simulate(
+        replace(at, coefficients=drawn_effects(fitted, generator)), generator
+    )

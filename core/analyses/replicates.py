@@ -32,15 +32,19 @@ def each_replicate(
     for done, index in enumerate(chunk):
         run.progress(done / len(chunk), "replicates")
         try:
-            parts.append(pl.DataFrame(replicate(index)))
+            parts.append(replicate(index))
             indices.append(index)
         except (FitError, FloatingPointError, np.linalg.LinAlgError) as error:
             errors.append((index, str(error)))
     failed = pl.DataFrame(errors, {"replicate": pl.Int64, "error": pl.String}, orient="row")
     if not parts:
         return failed
-    numbers = pl.Series("replicate", np.repeat(indices, [len(part) for part in parts]), pl.Int64)
-    return joined([joined(parts).with_columns(numbers), failed])
+    if isinstance(first := parts[0], pl.DataFrame):
+        rows, lengths = joined([pl.DataFrame(part) for part in parts]), [len(part) for part in parts]
+    else:
+        rows = pl.DataFrame({name: np.concatenate([part[name] for part in parts]) for name in first})
+        lengths = [len(part[rows.columns[0]]) for part in parts]
+    return joined([rows.with_columns(pl.Series("replicate", np.repeat(indices, lengths), pl.Int64)), failed])
 
 
 @dataclass(frozen=True)

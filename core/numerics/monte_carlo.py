@@ -38,8 +38,12 @@ def two_sided_p_value(observed: float, null: Vector) -> float:
 
 
 def central(draws: Matrix, level: float) -> dict[str, Vector]:
-    """The columns `lower` and `upper`, from a row for each replicate."""
-    lower, upper = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
+    """The columns `lower` and `upper`, from a row for each replicate, less any NaN.
+
+    The k-th of B replicates stands at k / (B + 1), so that a new one falls inside with the chance `level` at any B.
+    """
+    quantile = np.nanquantile if np.isnan(draws).any() else np.quantile
+    lower, upper = quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0, method="weibull")
     return {"lower": lower, "upper": upper}
 
 

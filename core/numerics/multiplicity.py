@@ -12,7 +12,7 @@ from core.numerics.wald import critical_value
 Adjustment: TypeAlias = Literal["none", "tukey", "dunnett", "mvt", "scheffe", "sidak", "bonferroni", "holm", "fdr"]
 _Tail: TypeAlias = Callable[[Vector], Vector]
 _SIZES = np.concatenate([np.linspace(0, 8, 321), np.linspace(8.25, 36, 112)])
-_DIRECTIONS, _BINS, _SCALE_NODES = 2**15, 1024, 160
+_DIRECTIONS, _BINS, _SCALE_NODES = 2**15, 256, 160
 
 
 def adjusted(
@@ -48,8 +48,8 @@ def adjusted(
     return p_values, _inverted(tail, 1 - level, df, widest)
 
 
-def _tabulated(tails: Vector) -> _Tail:
-    spline = interpolate.CubicSpline(_SIZES, np.log(np.maximum(tails, 1e-300)))
+def _tabulated(grid: Vector, tails: Vector) -> _Tail:
+    spline = interpolate.CubicSpline(grid, np.log(np.maximum(tails, 1e-300)))
     return lambda sizes: np.exp(spline(np.minimum(sizes, _SIZES[-1])))
 
 
@@ -60,7 +60,7 @@ def _range_tail(count: int) -> _Tail:
     below = special.ndtr(top)
     with np.errstate(divide="ignore"):
         outside = -np.expm1((count - 1) * np.log1p(-special.ndtr(top - ranges) / below))
-    return _tabulated(count * np.trapezoid(stats.norm.pdf(top) * below ** (count - 1) * outside, top))
+    return _tabulated(_SIZES, count * np.trapezoid(stats.norm.pdf(top) * below ** (count - 1) * outside, top))
 
 
 def _maximum_tail(correlation: Matrix, generator: np.random.Generator) -> _Tail:
@@ -71,7 +71,8 @@ def _maximum_tail(correlation: Matrix, generator: np.random.Generator) -> _Tail:
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     reaches = np.concatenate([np.abs(some @ root.T).max(axis=1) for some in np.split(directions, 32)])
     reaches = np.sort(reaches).reshape(_BINS, -1).mean(axis=1)
-    return _tabulated(special.chdtrc(root.shape[1], np.square(_SIZES[:, None] / reaches)).mean(axis=1))
+    grid = _SIZES[::4]
+    return _tabulated(grid, special.chdtrc(root.shape[1], np.square(grid[:, None] / reaches)).mean(axis=1))
 
 
 def _studentised(tail: _Tail, sizes: Vector, df: Vector) -> Vector:

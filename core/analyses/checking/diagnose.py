@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from pydantic import Field, model_validator
 
-from core.analyses.analysis import AnalysisSpec, FinishedFit, FitSummary
+from core.analyses.analysis import AnalysisSpec, FinishedFit, FitSummary, use_as_time
 from core.analyses.regressions import complete_frame, is_regression, regression_of
 from core.data import Schema
 from core.diagnostics import dependence
@@ -51,9 +51,7 @@ class DiagnoseAnalysis(AnalysisSpec):
         return is_regression(fit) and is_plain
 
     def check(self, fits: Sequence[FitSummary], schemas: Sequence[Schema]) -> None:
-        with blaming("time"):
-            if self.time and (column := schemas[0].use(self.time)).type == "category" and not column.order:
-                raise InputError(f"The levels of '{self.time}' have no stored order, so they cannot be a time.")
+        use_as_time(schemas[0], self.time)
         with blaming("group"):
             if self.group:
                 schemas[0].use(self.group)

@@ -10,11 +10,13 @@ from scipy import special
 
 from core.analyses.analysis import AnalysisSpec, FinishedFit, FitSummary, joined
 from core.analyses.comparison.comparability import require_same_observations, require_same_summaries
-from core.analyses.regressions import observations_of
+from core.analyses.regressions import observations_of, simulator
 from core.analyses.replicates import Tally, chunked, each_replicate
+from core.analyses.resampling.quick_refits import QuickRefits
 from core.arrays import Vector
 from core.data import Data, Schema
 from core.errors import FitError, InputError
+from core.numerics.monte_carlo import central, upper_p_value
 from core.plots.compose import layer, stack
 from core.plots.fields import Axis
 from core.plots.marks import lines, points
@@ -88,14 +90,18 @@ class EnvelopeAnalysis(AnalysisSpec):
 
     def _simulated(self, fit: FinishedFit, chunk: range, run: Run) -> pl.DataFrame:
         data = observations_of(fit, to_simulate=True)
+        simulate, quick = simulator(fit.fitted, data), QuickRefits.of(fit, data)
 
-        def replicate(index: int) -> pl.DataFrame:
+        def replicate(index: int) -> dict[str, Vector]:
             generator = run.generator(index)
-            drawn, inner = fit.fitted.simulate(data, generator), Run(int(generator.integers(2**53)), diagnose=False)
-            sizes = _sorted_sizes(fit.fitted.refit(drawn, inner).fitted or Fitted(), drawn, inner)
+            drawn, inner = simulate(generator), Run(int(generator.integers(2**53)), diagnose=False)
+            if quick and (at := quick.to_responses(drawn)):
+                sizes = _sorted(quick.fit.outcome.observations(at, inner.generator())["quantile_residual"])
+            else:
+                sizes = _sorted_sizes(fit.fitted.refit(drawn, inner).fitted or Fitted(), drawn, inner)
             if len(sizes) != len(drawn):
                 raise FitError("Some of the refit's residuals are undefined.")
-            return pl.DataFrame({"size": sizes[with_tails(len(sizes))]})
+            return {"size": sizes[with_tails(len(sizes))]}
 
         return each_replicate(chunk, run, replicate)
 
@@ -103,7 +109,7 @@ class EnvelopeAnalysis(AnalysisSpec):
         """Of many rows only some ranks are kept, each standing for those nearest to it."""
         count, ranks = len(sizes), with_tails(len(sizes))
         observed, simulated = sizes[ranks], simulated.reshape(-1, len(ranks))
-        lower, median, upper = np.quantile(simulated, [(1 - level) / 2, 0.5, (1 + level) / 2], axis=0, method="weibull")
+        (lower, upper), median = central(simulated, level).values(), np.median(simulated, axis=0)
         stands_for = np.diff([-0.5, *((ranks[1:] + ranks[:-1]) / 2), count - 0.5])
         # The observed curve joins the simulated ones in the median, which makes them exchangeable for the test.
         curves = np.vstack([observed, simulated])
@@ -111,7 +117,7 @@ class EnvelopeAnalysis(AnalysisSpec):
         figures = {
             "distance": float(np.abs(observed - median) ** self.power @ stands_for),
             "share_outside": float(((observed < lower) | (observed > upper)) @ stands_for / count),
-            "p_value": float(np.mean(gaps >= gaps[0])),
+            "p_value": upper_p_value(gaps[0], gaps[1:]),
         }
         scores = special.ndtri((ranks + count + 0.875) / (2 * count + 0.5))
         return {"quantile": scores, "residual": observed, "lower": lower, "median": median, "upper": upper}, figures
@@ -121,7 +127,11 @@ def _sorted_sizes(fitted: Fitted, data: Data, run: Run) -> Vector:
     table = fitted.table("observations", data, run)
     if "quantile_residual" not in table or table["quantile_residual"].is_null().all():
         raise InputError("This fit has no quantile residuals.", code="not_supported")
-    return np.sort(np.abs(table["quantile_residual"].drop_nulls().to_numpy()))
+    return _sorted(table["quantile_residual"].to_numpy())
+
+
+def _sorted(residuals: Vector) -> Vector:
+    return np.sort(np.abs(residuals[np.isfinite(residuals)]))
 
 
 def _plot(table: pl.DataFrame, title: str) -> VegaLite:

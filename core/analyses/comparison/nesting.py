@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from core.analyses.linear.fixed_part import semidefinite_solver
 from core.arrays import Indices, Vector
 from core.models.regression.fitted import RegressionFit
 from core.models.regression.mixed.effects import mixed_terms
@@ -90,11 +91,9 @@ def _unexplained(large: Candidate, target: Vector, absorbed: list[int]) -> Vecto
     for at in absorbed:
         sums = design.multiply_transposed(np.outer(np.arange(len(target)) == at, np.ones(design.n_rows)))[fixed]
         gram -= np.outer(sums, sums) / design.n_rows
-    scale = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
-    inverse = np.linalg.pinv(gram / np.outer(scale, scale), 1e-14, hermitian=True) / np.outer(scale, scale)
-    coefficients = np.zeros(design.size)
+    solve, coefficients = semidefinite_solver(gram), np.zeros(design.size)
     for _ in range(3):
         left = target - design.multiply(coefficients)
         left[absorbed] -= left[absorbed].mean(axis=1, keepdims=True)
-        coefficients[fixed] += inverse @ design.multiply_transposed(left)[fixed]
+        coefficients[fixed] += solve(design.multiply_transposed(left)[fixed])
     return np.asarray(left)

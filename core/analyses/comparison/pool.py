@@ -6,6 +6,7 @@ from typing import Literal
 import polars as pl
 
 from core.analyses.analysis import AnalysisSpec, FinishedFit, FitSummary
+from core.analyses.regressions import is_regression
 from core.data import Schema
 from core.errors import InputError, quoted
 from core.numerics.rubin import pooled_coefficients
@@ -28,7 +29,7 @@ class PoolAnalysis(AnalysisSpec):
 
     @classmethod
     def applies_to(cls, fit: FitSummary) -> bool:
-        return "coefficients" in fit.tables
+        return "coefficients" in fit.tables and ("contrasts" in fit.capabilities or not is_regression(fit))
 
     def check(self, fits: Sequence[FitSummary], schemas: Sequence[Schema]) -> None:
         for fit in fits[1:]:

@@ -1,7 +1,7 @@
 """A test of each term of a regression."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -9,11 +9,13 @@ import polars as pl
 
 from core.analyses.analysis import AnalysisSpec, FinishedFit, FitSummary, joined
 from core.analyses.linear.fixed_part import FixedBlock
-from core.analyses.linear.hypotheses import Hypothesis, LikelihoodRatios, Test, hypotheses, wald_test
-from core.analyses.regressions import is_regression, regression_of, spec_of
+from core.analyses.linear.hypotheses import Hypothesis, hypotheses
+from core.analyses.linear.term_tests import LikelihoodRatios, Test, f_test, wald_test
+from core.analyses.regressions import complete_frame, is_regression, regression_of, spec_of
 from core.data import Data
 from core.errors import InputError
 from core.likelihoods.glm import GlmLikelihood
+from core.likelihoods.likelihood import Likelihood
 from core.models.regression.fitted import RegressionFit
 from core.models.regression.spec import RegressionSpec
 from core.progress import Run
@@ -21,6 +23,7 @@ from core.result import Notice, Result, tidy
 from core.spec import Source
 
 TestChoice: TypeAlias = Literal["wald", "likelihood_ratio"] | None
+_MOST_BY_COVARIANCE = 300
 
 
 class AnovaAnalysis(AnalysisSpec):
@@ -77,8 +80,7 @@ class AnovaAnalysis(AnalysisSpec):
 
 class TermTester:
     def __init__(self, fit: RegressionFit, spec: RegressionSpec, data: Data, choice: TestChoice) -> None:
-        self._fit, self._spec, self._at = fit, spec, fit.on_observed_rows(data)
-        likelihood = fit.outcome.likelihood(self._at.frame, fit.rows.weights_of(self._at.frame))
+        self._fit, self._spec, self._frame = fit, spec, complete_frame(fit, data)
         is_plain = not (fit.predictors.penalties.n_parameters or spec.residual_covariance)
         is_plain &= spec.covariance == "model" and getattr(spec.estimator, "type", "ml") in ("ml", "reml")
         if choice == "likelihood_ratio" and not is_plain:
@@ -86,14 +88,30 @@ class TermTester:
                 "Likelihood-ratio tests of terms need a maximum-likelihood fit with no smooths, random effects or "
                 "robust covariance. Use the test 'wald', or the analysis 'compare'."
             )
-        self.is_least_squares = is_plain and isinstance(likelihood, GlmLikelihood) and likelihood.is_quadratic
-        self.test: Callable[[Hypothesis], Test] = partial(wald_test, fit)
-        if choice == "likelihood_ratio" or (choice is None and is_plain and not self.is_least_squares):
-            self.test, self.is_least_squares = LikelihoodRatios(fit, likelihood, self._at.design).test, False
+        is_quadratic = is_plain and isinstance(glm := self._likelihood, GlmLikelihood) and glm.is_quadratic
+        self.is_least_squares = is_quadratic and choice != "likelihood_ratio"
+        self._by_likelihood = is_plain and choice != "wald" and not self.is_least_squares
+
+    def test(self, hypothesis: Hypothesis) -> Test:
+        fit, df = self._fit, hypothesis.tested.shape[0]
+        if self._by_likelihood:
+            return self._ratios.test(hypothesis)
+        if self.is_least_squares and df > _MOST_BY_COVARIANCE and fit.phi > 0:
+            # The same F, from a refit that costs less than inverting a large factor's covariance.
+            return f_test(self._ratios.test(hypothesis).statistic, df, fit.df)
+        return wald_test(fit, hypothesis)
+
+    @cached_property
+    def _likelihood(self) -> Likelihood:
+        return self._fit.outcome.likelihood(self._frame, self._fit.rows.weights_of(self._frame))
+
+    @cached_property
+    def _ratios(self) -> LikelihoodRatios:
+        return LikelihoodRatios(self._fit, self._likelihood, self._fit.predictors.design(self._frame))
 
     def groups(self) -> list[list[FixedBlock]]:
         """Predictors that share the main formula, as a multinomial's do, are tested together."""
-        first, *others = FixedBlock.all_of(self._fit, self._at.frame)
+        first, *others = FixedBlock.all_of(self._fit, self._frame)
         own_formulas = self._spec.parameters or {}
         shared = [each for each in others if each.parameter not in own_formulas and each.term.names == first.term.names]
         return [[first, *shared], *([each] for each in others if each not in shared)]

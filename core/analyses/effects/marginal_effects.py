@@ -23,6 +23,7 @@ from core.formula.operators import as_number
 from core.formula.tree import Name
 from core.models.regression.checks.variables import columns_in
 from core.models.regression.fitted import RegressionFit
+from core.numerics.grouping import distinct_rows
 from core.numerics.wald import wald_columns
 from core.plots.compose import MOST_PANELS, stack
 from core.plots.fields import Axis
@@ -208,10 +209,10 @@ def _grouped(data: Data, by: list[str]) -> tuple[Indices, list[pl.Series]]:
     encoded = [levels.encode(data.column(name)) for name in by]
     for name, (codes, _) in zip(by, encoded, strict=True):
         data.require(codes >= 0, f"Every row needs a value of '{name}'")
-    distinct, groups = np.unique(np.column_stack([codes for codes, _ in encoded]), axis=0, return_inverse=True)
+    distinct, groups = distinct_rows(codes for codes, _ in encoded)
     if len(distinct) > _MOST_GROUPS:
         raise InputError(f"'by' makes {len(distinct):,} groups, and the limit is {_MOST_GROUPS}.", code="too_large")
-    return groups.ravel(), [pl.Series(by[at], names).gather(distinct[:, at]) for at, (_, names) in enumerate(encoded)]
+    return groups, [pl.Series(by[at], names).gather(codes[distinct]) for at, (codes, names) in enumerate(encoded)]
 
 
 def _thinned(averager: Averager, most: int, run: Run) -> Averager:

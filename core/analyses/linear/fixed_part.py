@@ -1,18 +1,24 @@
 """One predictor's unpenalised coefficients, as the user named them, and estimates of their linear functions."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
+from scipy import sparse
 
 from core.arrays import Indices, Mask, Matrix, Vector
+from core.estimators.newton import shifted
 from core.formula.frame import ModelFrame
 from core.linalg.strips import StripMatrix
+from core.linalg.symmetric import NO_ENTRIES, DenseSymmetric
 from core.models.regression.fitted import RegressionFit
 from core.terms.fixed import INTERCEPT
 from core.terms.parametric import Parametric
 
 _TOLERANCE = 1e-7
+_Rows = TypeVar("_Rows", Matrix, sparse.csr_array)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +49,7 @@ class FixedBlock:
             gram = self._gram()
             scale = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
             gram = gram / np.outer(scale, scale)
-            solved = np.linalg.lstsq(gram[np.ix_(~aliased, ~aliased)], gram[np.ix_(~aliased, aliased)], 1e-13)[0]
+            solved = semidefinite_solver(gram[np.ix_(~aliased, ~aliased)])(gram[np.ix_(~aliased, aliased)])
             # A column that the others do not span was absorbed by something else, such as strata.
             solved *= np.sum(solved * gram[np.ix_(~aliased, aliased)], axis=0) > 1 - _TOLERANCE
             combinations[~aliased] = (
@@ -57,25 +63,26 @@ class FixedBlock:
         sizes = np.abs(rows[:, self.is_aliased]) + np.abs(rows) @ np.abs(self.aliases)
         return np.asarray((gaps <= 1e-6 * sizes + 1e-12).all(axis=1))
 
-    def is_determined(self, rows: Matrix) -> Mask:
+    def is_determined(self, rows: Matrix | sparse.csr_array) -> Mask:
         """Whether a row avoids, or cancels, the coefficients that separation leaves without a value."""
-        runaway = np.array([(self.parameter, name) in self.fit.undetermined for name in self.term.names], bool)
-        if not runaway.any():
-            return np.ones(len(rows), bool)
-        covariance = self.term.covariance_to_user(self.fit.covariance_of(self.own))
-        uncancelled = np.square(rows[:, runaway]) @ covariance.diagonal()[runaway]
-        is_touched = (np.abs(rows[:, runaway]) > 1e-12).any(axis=1)
-        return np.asarray(~is_touched | (np.sum(rows @ covariance * rows, axis=1) < 1e-5 * uncancelled))
+        undetermined = set(self.fit.undetermined)
+        runaway = np.array([(self.parameter, name) in undetermined for name in self.term.names], bool)
+        is_determined = np.ones(rows.shape[0], bool)
+        if runaway.any() and self.fit.covariance:
+            rows = sparse.csr_array(rows)
+            touched = np.flatnonzero(abs(rows) @ runaway > 1e-12)
+            uncancelled = rows[touched] ** 2 @ (runaway * self.term.variances(self.fit.covariance, self.own))
+            errors = std_errors(self.fit, self.placed(rows[touched], fixed_width(self.fit)).toarray())
+            is_determined[touched] = errors**2 < 1e-5 * uncancelled
+        return is_determined
 
-    def placed(self, rows: Matrix, width: int) -> Matrix:
+    def placed(self, rows: _Rows, width: int) -> _Rows:
         """As rows over the model's first `width` coefficients."""
-        whole = np.zeros((len(rows), width))
-        whole[:, self.own] = rows @ self._to_user
-        return whole
-
-    @cached_property
-    def _to_user(self) -> Matrix:
-        return self.term.to_user(np.eye(len(self.own)))
+        to_user = self.term.to_user_matrix
+        placed: _Rows = rows @ sparse.csr_array(
+            (to_user.data, self.own[to_user.indices], to_user.indptr), shape=(to_user.shape[0], width)
+        )
+        return placed
 
     def _gram(self) -> Matrix:
         firsts = np.cumsum([0, *(term.strip_size for term in self.term.terms)])
@@ -105,3 +112,11 @@ def times_covariance(fit: RegressionFit, rows: Matrix) -> Matrix:
 
 def std_errors(fit: RegressionFit, rows: Matrix) -> Vector:
     return np.asarray(np.sqrt(np.maximum(np.sum(times_covariance(fit, rows) * rows, axis=1), 0)))
+
+
+def semidefinite_solver(gram: Matrix) -> Callable[[Matrix], Matrix]:
+    """For normal equations that may be singular, or nearly so: by the least ridge that will do, refined once."""
+    factors = (shifted(DenseSymmetric(gram), NO_ENTRIES, shift) for shift in (1e-14, 1e-12, 1e-10, 1e-6))
+    if (factor := next(filter(None, factors), None)) is None:
+        raise FloatingPointError("the cross-products are not finite")
+    return lambda right: (first := factor.solve(right)) + factor.solve(right - gram @ first)

@@ -9,7 +9,8 @@ import polars as pl
 from pydantic import Field
 
 from core.analyses.analysis import AnalysisSpec, FinishedFit, FitSummary
-from core.analyses.prediction.predictive import prediction_interval, unseen_covariances
+from core.analyses.prediction.intervals import prediction_interval
+from core.analyses.prediction.predictive import unseen_covariances
 from core.data import Data, Schema
 from core.errors import InputError, quoted
 from core.models.regression.fitted import RegressionFit
@@ -102,6 +103,6 @@ def _with_intervals(fit: object, data: Data, rows: pl.DataFrame, options: Predic
             at = replace(at, weights=np.where(given > 0, given, np.nan))
         covariances = np.nan_to_num(at.covariances) + unseen_covariances(fit, at, all_unseen=not is_known)
         with np.errstate(all="ignore"):
-            ends.append(at.frame.in_place(np.array(prediction_interval(fit.outcome, at, covariances, options.level))))
+            ends.append(at.frame.in_place(prediction_interval(fit.outcome, at, covariances, options.level)))
     lower, upper = np.hstack(ends)
     return rows.hstack(tidy(prediction_lower=lower, prediction_upper=upper))

@@ -1,22 +1,21 @@
 """The distribution of a new response, mixed over what is unknown about its predictors."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import special, stats
 
-from core.arrays import Matrix, Vector
-from core.likelihoods.links import IDENTITY
+from core.arrays import Indices, Matrix, Vector
 from core.linalg.strips import StripMatrix
 from core.models.regression.fitted import RegressionFit
-from core.models.regression.outcomes.family import FamilyOutcome
 from core.models.regression.outcomes.outcome import Evaluated
-from core.numerics.wald import critical_value
 
 _REACH, _FINEST, _SOBOL_POINTS = 6.0, 0.05, 128
-_NEGLIGIBLE, _BISECTIONS = 0.03, 22
+MILD, _FEW_NODES = 0.4, 5
+"""Up to this sharpness, a few nodes are enough."""
+_MOST_STEPS, _ADAPTED_POINTS = 60, np.linspace(-10, 10, 41)
 
 
 def unseen_covariances(fit: RegressionFit, at: Evaluated, *, all_unseen: bool = False) -> Matrix:
@@ -44,20 +43,23 @@ def with_predictors(at: Evaluated, predictors: Matrix) -> Evaluated:
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    """Each row's predictors are normal around `at.predictors`."""
+    """Each row's predictors are normal around `centre`."""
 
-    at: Evaluated
+    centre: Matrix
     covariances: Matrix
     sharpness: float = 10.0
     """How many standard deviations of the response one of the predictor moves it, at most. It spaces the nodes."""
 
     def nodes(self) -> Iterator[tuple[float, Matrix]]:
-        """Weights and predictors: a trapezoid rule in one dimension, and a fixed Sobol sequence in more."""
-        varying, centre = np.flatnonzero(np.einsum("kkn->k", self.covariances) > 0), self.at.predictors
+        """Weights and predictors: Gauss's or the trapezoid rule in one dimension, and a Sobol sequence in more."""
+        varying, centre = self.varying, self.centre
         if not len(varying):
             yield 1.0, centre
             return
-        if len(varying) == 1:
+        if len(varying) == 1 and self.sharpness <= MILD:
+            points, weights = special.roots_hermitenorm(_FEW_NODES)
+            points, weights = points[:, None], weights / weights.sum()
+        elif len(varying) == 1:
             spacing = float(np.clip(0.7 / max(self.sharpness, 1e-9), _FINEST, 1.1))
             points = spacing * np.arange(-(_REACH // spacing), _REACH // spacing + 1)[:, None]
             weights = special.softmax(-np.square(points[:, 0]) / 2)
@@ -72,47 +74,44 @@ class Mixture:
             yield float(weight), predictors
 
     @cached_property
+    def varying(self) -> Indices:
+        return np.flatnonzero(np.einsum("kkn->k", self.covariances) > 0)
+
+    def log_mean(self, log_density: Callable[[Matrix], Vector], *, is_concave: bool) -> Vector:
+        """The log of each row's density, averaged over its predictors."""
+        if is_concave and len(self.varying) == 1:
+            return self._around_modes(log_density)
+        total = np.full(self.centre.shape[1], -np.inf)
+        for weight, predictors in self.nodes():
+            total = np.logaddexp(total, np.log(weight) + log_density(predictors))
+        return total
+
+    def _around_modes(self, log_density: Callable[[Matrix], Vector]) -> Vector:
+        """With each row's nodes around its own peak, which may be far narrower than the predictor's spread."""
+        spreads = np.sqrt(np.einsum("kkn->kn", self.covariances))
+
+        def joint(u: Vector) -> Vector:
+            return np.asarray(log_density(self.centre + spreads * u) - u * u / 2)
+
+        mode, scale, low, high = np.array([0, 1, -np.inf, np.inf])[:, None] * np.ones(self.centre.shape[1])
+        for iteration in range(_MOST_STEPS):
+            below, here, above = (joint(mode + side * scale / 20) for side in (-1, 0, 1))
+            slope = np.nan_to_num((above - below) * 10 / scale)
+            scale = np.fmax(np.nan_to_num((2 * here - below - above) * 400 / scale**2, posinf=1), 1) ** -0.5
+            low, high = np.where(slope > 0, mode, low), np.where(slope < 0, mode, high)
+            if iteration and (np.abs(slope) * scale < 0.2).all():
+                break
+            moved = mode + np.clip(slope * scale**2, -(2.0**iteration), 2.0**iteration)
+            # Newton's steps only creep down an exponential, so a row that is far off halves its bracket.
+            is_halved = np.isfinite(high - low) & ((moved <= low) | (moved >= high) | (np.abs(slope) * scale > 3))
+            mode = np.where(is_halved & (iteration > 1), (low + high) / 2, moved)
+        total = special.logsumexp([joint(mode + scale * point) for point in _ADAPTED_POINTS], axis=0)
+        return np.asarray(total + np.log(scale * np.diff(_ADAPTED_POINTS)[0] / np.sqrt(2 * np.pi)))
+
+    @cached_property
     def _roots(self) -> Matrix:
-        varying = np.flatnonzero(np.einsum("kkn->k", self.covariances) > 0)
-        values, vectors = np.linalg.eigh(self.covariances[np.ix_(varying, varying)].transpose(2, 0, 1))
+        chosen = self.covariances[np.ix_(self.varying, self.varying)].transpose(2, 0, 1)
+        if len(self.varying) == 1:
+            return np.asarray(np.sqrt(np.maximum(chosen, 0)))
+        values, vectors = np.linalg.eigh(chosen)
         return np.asarray(vectors * np.sqrt(np.maximum(values, 0))[:, None, :])
-
-
-def prediction_interval(outcome: FamilyOutcome, at: Evaluated, covariances: Matrix, level: float) -> list[Vector]:
-    """The ends of the central interval for a new response. For least squares, that of R's `predict.lm`."""
-    family, values = outcome.family, outcome.values(at, at.predictors)
-    if outcome.is_glm and family.name == "gaussian" and family.model_links[0] is IDENTITY:
-        margin = critical_value(level, at.df) * np.sqrt(np.square(values[1]) + covariances[0, 0])
-        return [values[0] - margin, values[0] + margin]
-    tails = [(1 - level) / 2, (1 + level) / 2]
-
-    def ends(predictors: Matrix) -> Matrix:
-        distribution = family.distribution(*outcome.values(at, predictors))
-        return np.array([distribution.ppf(tail) for tail in tails])
-
-    plain = ends(at.predictors)
-    spreads = np.sqrt(np.einsum("kkn->kn", covariances))
-    width = np.maximum(plain[1] - plain[0], family.support.is_discrete) / 4
-    # The bracket covers moves of all predictors together, and of the first against the others.
-    signs = np.where(np.arange(len(spreads)) == 0, 1, -1)[:, None]
-    moved = np.array([ends(at.predictors + 4 * side * turn * spreads) for side in (-1, 1) for turn in (1, signs)])
-    sharpness = float(np.nanmax(np.abs(moved - plain) / (4 * width), initial=0))
-    if sharpness < _NEGLIGIBLE:
-        return list(plain)
-    nodes = list(Mixture(at, covariances, min(sharpness, 4)).nodes())
-    weights = np.array([weight for weight, _ in nodes])
-    columns = zip(*(outcome.values(at, predictors) for _, predictors in nodes), strict=True)
-    distribution = family.distribution(*(np.concatenate(column) for column in columns))
-    found = []
-    for tail, low, high in zip(tails, moved.min(axis=0), moved.max(axis=0), strict=True):
-        low = low - family.support.is_discrete
-        for _ in range(
-            _BISECTIONS if not family.support.is_discrete else int(np.log2(np.nanmax(high - low, initial=1))) + 1
-        ):
-            # A wide bracket on a positive response is halved on the log scale.
-            middle = np.where(low > 0, np.sqrt(np.abs(low * high)), (low + high) / 2)
-            middle = np.floor((low + high) / 2) if family.support.is_discrete else middle
-            is_below = weights @ distribution.cdf(np.tile(middle, len(nodes))).reshape(len(nodes), -1) < tail
-            low, high = np.where(is_below, middle, low), np.where(is_below, high, middle)
-        found.append(high)
-    return found

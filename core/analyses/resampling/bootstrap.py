@@ -11,13 +11,14 @@ from pydantic import Field, model_validator
 
 from core.analyses.analysis import AnalysisSpec, FinishedFit, FitSummary
 from core.analyses.linear.estimates import with_ratios
-from core.analyses.regressions import observations_of
+from core.analyses.regressions import observations_of, simulator
 from core.analyses.replicates import Tally, chunked, each_replicate
 from core.analyses.resampling.quick_refits import LOST_LEVEL, SEPARATED, QuickRefits
 from core.analyses.resampling.resampler import Resampler
 from core.arrays import Indices, Matrix, Vector
 from core.data import Schema
 from core.errors import FitError, InputError, blaming
+from core.numerics.monte_carlo import central
 from core.numerics.wald import interval
 from core.plots.compose import stack
 from core.plots.marks import histogram
@@ -121,14 +122,15 @@ class BootstrapAnalysis(AnalysisSpec):
     def _estimator(self, fit: FinishedFit, chunk: range, run: Run) -> Callable[[int], Vector]:
         data = replace(observations_of(fit), learned=getattr(fit.fitted, "memory", {}))
         resampler, originals = Resampler(fit, data, self._cluster(fit)), _estimated(fit.table, fit.tables)
-        if self.method != "parametric" and list(originals) == ["coefficients"] and (quick := QuickRefits.of(fit, data)):
+        quick = QuickRefits.of(fit, data) if list(originals) == ["coefficients"] else None
+        if quick and self.method != "parametric":
             return _in_batches(quick, resampler, chunk, run)
+        draw = simulator(fit.fitted, data) if self.method == "parametric" else resampler.resample
 
         def estimate(index: int) -> Vector:
-            generator = run.generator(index)
-            drawn = (
-                fit.fitted.simulate(data, generator) if self.method == "parametric" else resampler.resample(generator)
-            )
+            drawn = draw(generator := run.generator(index))
+            if quick and (refitted := quick.to_responses(drawn)):
+                return quick.reported(refitted.coefficients)
             result = fit.fitted.refit(drawn, replace(run.inner(), seed=int(generator.integers(2**53))))
             codes = {warning.code for warning in result.warnings}
             if "separation" in codes:
@@ -157,8 +159,7 @@ class BootstrapAnalysis(AnalysisSpec):
             np.nanstd(draws[:, usable], axis=0, ddof=1),
         )
         if usable.any():
-            tails = [(1 - level) / 2, (1 + level) / 2]
-            lower[usable], upper[usable] = np.nanquantile(draws[:, usable], tails, axis=0, method="weibull")
+            lower[usable], upper[usable] = central(draws[:, usable], level).values()
         if self.interval == "basic":
             lower, upper = 2 * estimate - upper, 2 * estimate - lower
         elif self.interval == "normal":

@@ -9,7 +9,7 @@ import polars as pl
 from pydantic import Field, model_validator
 
 from core import levels
-from core.analyses.analysis import AnalysisSpec, FinishedFit, FitSummary, joined
+from core.analyses.analysis import AnalysisSpec, FinishedFit, FitSummary, joined, use_as_time
 from core.analyses.regressions import observations_of
 from core.analyses.replicates import Tally, chunked, each_replicate
 from core.analyses.resampling.held_out import predictable, row_scores
@@ -69,9 +69,7 @@ class CrossValidationAnalysis(AnalysisSpec):
         with blaming("group"):
             if self.group:
                 schemas[0].use(self.group)
-        with blaming("time"):
-            if self.time and (column := schemas[0].use(self.time)).type == "category" and not column.order:
-                raise InputError(f"The levels of '{self.time}' have no stored order, so they cannot be a time.")
+        use_as_time(schemas[0], self.time)
 
     def plan(self, fits: Sequence[FinishedFit], run: Run) -> Sequence[range]:
         data = observations_of(fits[0])

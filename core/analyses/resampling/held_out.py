@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 import polars as pl
+from scipy import special
 
 from core.analyses.analysis import FinishedFit
 from core.analyses.prediction.predictive import Mixture, unseen_covariances, with_predictors
@@ -69,26 +70,23 @@ def _of_regression(fit: RegressionFit, data: Data) -> pl.DataFrame:
     columns: dict[str, Vector] = {}
     if isinstance(outcome, FamilyOutcome | CategoryOutcome) or "log_score" in outcome.capabilities:
         at = replace(fit.on_observed_rows(data), covariance=None)
-        nodes = [
-            (weight, with_predictors(at, each)) for weight, each in Mixture(at, unseen_covariances(fit, at)).nodes()
-        ]
+        mixture = Mixture(at.predictors, unseen_covariances(fit, at))
         if "log_score" in outcome.capabilities:
-            total = np.full(len(data), -np.inf)
-            for weight, node in nodes:
-                total = np.logaddexp(total, np.log(weight) + outcome.log_score(node))
+            is_concave = isinstance(outcome, FamilyOutcome) and outcome.is_glm
+            total = mixture.log_mean(lambda each: outcome.log_score(with_predictors(at, each)), is_concave=is_concave)
             # The table has no infinities, and an impossible row must not pass for a missing one.
             columns["log_score"] = np.maximum(total, np.finfo(float).min / len(data) / 1e6)
         if isinstance(outcome, FamilyOutcome):
-            columns |= _of_family(outcome, at, nodes)
+            columns |= _of_family(outcome, at, mixture)
         elif isinstance(outcome, CategoryOutcome):
-            columns |= _of_categories(outcome, at, nodes)
+            columns |= _of_categories(outcome, at, mixture)
     return tidy(row=data.rows, weight=1.0 if frequencies is None else frequencies, **columns)
 
 
-def _of_family(outcome: FamilyOutcome, at: Evaluated, nodes: list[tuple[float, Evaluated]]) -> dict[str, Vector]:
+def _of_family(outcome: FamilyOutcome, at: Evaluated, mixture: Mixture) -> dict[str, Vector]:
     family = outcome.family
     response = outcome.reader.read(family, at.frame, np.ones(len(at.frame)) if at.weights is None else at.weights)[0]
-    y, mean = response["y"], np.asarray(sum(weight * outcome.mean(at, node.predictors) for weight, node in nodes))
+    y, mean = response["y"], np.asarray(sum(weight * outcome.mean(at, each) for weight, each in mixture.nodes()))
     if family.is_circular:
         mean = y + (mean - y + np.pi) % (2 * np.pi) - np.pi
     columns = {"observed": y, "prediction": mean}
@@ -97,7 +95,7 @@ def _of_family(outcome: FamilyOutcome, at: Evaluated, nodes: list[tuple[float, E
             "trials": response.get("trials", np.ones(len(y))),
             "brier": y * (1 - mean) ** 2 + (1 - y) * mean**2,
         }
-    if family.support is COUNTS and family.has_likelihood and len(nodes) == 1:
+    if family.support is COUNTS and family.has_likelihood and not len(mixture.varying):
         columns["ranked_probability_score"] = _ranked_score_of_counts(outcome, at, y)
     return columns
 
@@ -105,6 +103,11 @@ def _of_family(outcome: FamilyOutcome, at: Evaluated, nodes: list[tuple[float, E
 def _ranked_score_of_counts(outcome: FamilyOutcome, at: Evaluated, y: Vector) -> Vector:
     """The sum over k of (F(k) - [y <= k])^2, in runs of k where a row's range is long."""
     distribution = outcome.observed(at)[2]
+    if outcome.family.name == "poisson":
+        # The sum is E|X - y| - E|X - X'| / 2, and here both are known.
+        mu = distribution.mean()
+        to_observed = (y - mu) * (2 * distribution.cdf(y) - 1) + 2 * mu * distribution.pmf(y)
+        return np.asarray(to_observed - mu * (special.i0e(2 * mu) + special.i1e(2 * mu)))
     low, high = np.minimum(distribution.ppf(1e-4), y), np.maximum(distribution.ppf(1 - 1e-4), y) + 1
     total = np.zeros(len(y))
     for start, stop, reached in ((low, y, 0), (y, high, 1)):
@@ -115,9 +118,9 @@ def _ranked_score_of_counts(outcome: FamilyOutcome, at: Evaluated, y: Vector) ->
     return total
 
 
-def _of_categories(outcome: CategoryOutcome, at: Evaluated, nodes: list[tuple[float, Evaluated]]) -> dict[str, Vector]:
+def _of_categories(outcome: CategoryOutcome, at: Evaluated, mixture: Mixture) -> dict[str, Vector]:
     chances: Matrix = np.asarray(
-        sum(weight * outcome.family.distribution(*node.predictors).probabilities for weight, node in nodes)
+        sum(weight * outcome.family.distribution(*each).probabilities for weight, each in mixture.nodes())
     )
     errors = chances - (at.frame.codes(outcome.node, outcome.levels) == np.arange(len(chances))[:, None])
     if isinstance(outcome, OrdinalOutcome):

@@ -1,7 +1,7 @@
-"""Refits of a plain maximum-likelihood regression to resampled rows, on its own design and from its own estimates."""
+"""Refits of a plain maximum-likelihood regression to resampled rows or new responses, on its own design."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,11 +12,14 @@ from core.data import Data
 from core.errors import FitError, NotConvergedError
 from core.estimators.newton import maximise
 from core.estimators.separation import find_separation
+from core.likelihoods.glm import GlmLikelihood
 from core.likelihoods.rows import RowLikelihood
 from core.linalg.design import Design
-from core.linalg.rank import independent_columns
+from core.linalg.rank import independent_coefficients
 from core.models.regression.estimators.likelihood import LikelihoodEstimator
 from core.models.regression.fitted import RegressionFit
+from core.models.regression.outcomes.family import FamilyOutcome
+from core.models.regression.outcomes.outcome import Evaluated
 from core.models.regression.spec import RegressionSpec
 from core.numerics.threads import CHUNK_ROWS
 from core.terms.parametric import Parametric
@@ -32,7 +35,7 @@ _MOST_STEPS, _MOST_PRODUCTS, _WEAKEST, _DRIFT = 6, 4_000_000, 1000, 0.01
 class QuickRefits:
     fit: RegressionFit
     likelihood: RowLikelihood
-    design: Design
+    at: Evaluated
 
     @classmethod
     def of(cls, original: FinishedFit, data: Data) -> "QuickRefits | None":
@@ -46,9 +49,13 @@ class QuickRefits:
         at = fit.on_observed_rows(data)
         if not isinstance(likelihood := fit.outcome.likelihood(at.frame, fit.rows.weights_of(at.frame)), RowLikelihood):
             return None
-        quick = cls(fit, likelihood, at.design)
+        quick = cls(fit, likelihood, at)
         table, own = original.table("coefficients")["estimate"].to_numpy(), quick.reported(fit.coefficients)
         return quick if len(table) == len(own) and np.allclose(table, own, equal_nan=True) else None
+
+    @property
+    def design(self) -> Design:
+        return self.at.design
 
     @property
     def batch_size(self) -> int:
@@ -68,14 +75,32 @@ class QuickRefits:
         )
 
     def alone(self, rows: Indices) -> Vector:
-        design, everything = self.design.take(rows), np.arange(self.design.size)
-        if not independent_columns(design.gram.block(everything)).all():
+        design = self.design.take(rows)
+        if not independent_coefficients(design.gram, np.arange(design.size), design.levels).all():
             raise FitError(LOST_LEVEL)
-        objective = self.likelihood.take(rows).objective(design)
+        return self._maximum(self.likelihood.take(rows), design)
+
+    def to_responses(self, drawn: Data) -> Evaluated | None:
+        """The refit to simulated responses. None where it fails, and the whole procedure must decide."""
+        outcome, design = self.fit.outcome, self.design
+        if not isinstance(outcome, FamilyOutcome) or len(drawn) != design.n_rows:
+            return None
+        frame = self.fit.rows.frame(drawn, outcome.variables, self.fit.memory)
+        likelihood = outcome.likelihood(frame, self.fit.rows.weights_of(frame))
+        try:
+            at = replace(self.at, frame=frame, coefficients=self._maximum(likelihood, design), covariance=None)
+        except FitError:
+            return None
+        if isinstance(likelihood, GlmLikelihood) and likelihood.dispersion.is_estimated:
+            return replace(at, phi=likelihood.pearson_dispersion(at.predictors, at.df, fletcher=False))
+        return at
+
+    def _maximum(self, likelihood: RowLikelihood, design: Design) -> Vector:
+        objective = likelihood.objective(design)
         mode = maximise(objective, objective.at(self.fit.coefficients))
         if not mode.converged:
             raise NotConvergedError("The refit did not converge.")
-        if find_separation(mode, design, everything, np.array(self.fit.outcome.can_drift)):
+        if find_separation(mode, design, np.arange(design.size), np.array(self.fit.outcome.can_drift)):
             raise FitError(SEPARATED)
         return mode.coefficients
 

@@ -26,6 +26,7 @@ from core.spec import ColumnName, FormulaText
 
 @dataclass(frozen=True, eq=False)
 class ScaledBinaryFit(Refittable):
+    spec: "ScaledBinarySpec"
     part: LinearPart
     memory: dict[str, Any]
     link: DivergenceLink
@@ -41,11 +42,15 @@ class ScaledBinaryFit(Refittable):
     def prediction_types(self) -> tuple[PredictionType, ...]:
         return ("response", "link")
 
+    @property
+    def frequency_column(self) -> str | None:
+        return self.spec.weights
+
     def predict(self, data: Data, options: PredictionOptions) -> Prediction:
         frame = ModelFrame(data, self.part.variables, self.memory)
         columns = self.basis.T @ self.part.columns(frame)
         error = np.sqrt(np.sum(self.covariance @ columns * columns, axis=0))
-        part, warnings = interval(self.coefficients @ columns, error, options.level), []
+        part, warnings = interval(self.coefficients @ columns, error, options.level), list(frame.warnings)
         if options.type == "response" and len(frame):
             if not self.link.holds(part["estimate"]):
                 warnings.append(

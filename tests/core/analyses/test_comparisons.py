@@ -114,3 +114,29 @@ def test_a_cox_models_strata_can_be_its_subgroups():
     found = analyse("subgroups", fit, treatment="trt", by=["prior"]).tables["subgroups"]["estimate"][1:]
     apart = [finished(data, "Surv(time, status) ~ trt", f"prior == {level}", family="cox") for level in (0, 10)]
     assert found.to_list() == pytest.approx([each.table("coefficients")["estimate"][0] for each in apart], abs=1e-5)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_terms_beside_an_eliminated_factor_are_tested_as_by_refits(family):
+    generator, site = np.random.default_rng(0), np.arange(1600) % 320
+    year, arm = generator.uniform(2000, 2010, 1600), generator.choice(list("abcd"), 1600)
+    data = pl.DataFrame({"y": generator.poisson(9 + site % 2), "year": year, "arm": arm, "site": site.astype(str)})
+
+    def deviance(terms):
+        return finished(data, f"y ~ {terms}", family=family).statistics["deviance"]
+
+    fit = finished(data, "y ~ year * arm + site", family=family)
+    table, whole, additive = (
+        analyse("anova", fit).tables["anova"],
+        fit.statistics["deviance"],
+        deviance("year+arm+site"),
+    )
+    expected = {
+        "year": deviance("arm + site") - additive,
+        "arm": deviance("year + site") - additive,
+        "site": deviance("year * arm") - whole,
+        "year:arm": additive - whole,
+    }
+    column = "sum_of_squares" if family == "gaussian" else "statistic"
+    assert dict(table.select("term", column).rows()) == pytest.approx(expected, rel=1e-5)
+    assert analyse("anova", fit, type=3).tables["anova"][column][2] == pytest.approx(expected["site"], rel=1e-5)

@@ -5,6 +5,8 @@ import polars as pl
 import pytest
 from scipy import stats
 
+from core import catalogue
+from core.analyses.resampling.quick_refits import QuickRefits
 from core.analyses.resampling.resampler import Resampler
 from core.errors import InputError
 from core.progress import Run
@@ -86,13 +88,18 @@ def test_scores_of_a_binary_response():
     )
 
 
-def test_the_ranked_probability_score_of_counts():
-    rows = analyse("cross_validation", finished(BIRTHS, "ftv ~ age", family="poisson"), folds=3).tables["predictions"]
-    counts = np.arange(60)[:, None]
-    expected = np.square(stats.poisson.cdf(counts, rows["prediction"]) - (counts >= rows["observed"].to_numpy())).sum(
-        axis=0
-    )
-    assert rows["ranked_probability_score"].to_numpy() == pytest.approx(expected, abs=1e-6)
+@pytest.mark.parametrize("family", ["poisson", "negative_binomial"])
+def test_the_ranked_probability_score_of_counts(family):
+    rows = analyse("cross_validation", finished(BIRTHS, "ftv ~ age", family=family), folds=2).tables["predictions"]
+    counts, first = np.arange(60)[:, None], rows.filter(fold=1)
+    mu, y = first["prediction"].to_numpy(), first["observed"].to_numpy()
+    below = stats.poisson.cdf(counts, mu)
+    if family != "poisson":
+        refit = regress(BIRTHS.filter(rows["fold"] == 2), "ftv ~ age", family=family)
+        sigma = predict(refit, {"age": [20]}, type="parameters")["estimate"][1]
+        below = stats.nbinom.cdf(counts, 1 / sigma, 1 / (1 + sigma * mu))
+    expected = np.square(below - (counts >= y)).sum(axis=0)
+    assert first["ranked_probability_score"].to_numpy() == pytest.approx(expected, abs=1e-6)
 
 
 def test_a_held_out_group_is_scored_with_its_effect_integrated_out():
@@ -163,3 +170,46 @@ def test_a_new_groups_prediction_interval_includes_its_effect():
     row = analyse("predict", fit, random_effects=False).tables["predictions"].row(0, named=True)
     sd = np.linalg.norm([fit.statistics["sigma"], fit.table("variance_components")["sd"][0], row["std_error"]])
     assert row["prediction_upper"] - row["estimate"] == pytest.approx(1.959964 * sd)
+
+
+def test_a_scaled_binary_fits_counted_rows_are_resampled_as_observations():
+    data = pl.DataFrame({"y": [0, 1, 0, 1], "x": [0, 0, 1, 1], "n": [60, 40, 30, 70]})
+    fit = catalogue.finished_fit({"kind": "scaled_binary", "formula": "y ~ x", "weights": "n", "power": 0}, data)
+    result = analyse("bootstrap", fit, replicates=60)
+    assert result.statistics["n_failed"] == 0
+    assert result.tables["coefficients"]["std_error"][1] == pytest.approx(np.sqrt((1 / data["n"]).sum()), rel=0.3)
+
+
+@pytest.mark.parametrize("family", ["poisson", "gamma"])
+def test_a_parametric_replicate_is_the_whole_fit_to_its_responses(family):
+    fit = finished(BIRTHS, "lwt ~ age + factor(race)", family=family)
+    drawn = fit.fitted.simulate(fit.data, np.random.default_rng(0))
+    quick, whole = QuickRefits.of(fit, fit.data).to_responses(drawn), fit.fitted.refit(drawn, Run()).fitted
+    assert [*quick.coefficients, quick.phi] == pytest.approx([*whole.coefficients, whole.phi], rel=1e-5, abs=1e-7)
+
+
+def test_a_held_out_count_is_scored_however_sharp_its_peak():
+    generator, group = np.random.default_rng(0), np.arange(120) // 4
+    data = pl.DataFrame({"g": group, "y": generator.poisson(np.exp(generator.normal(9, 2, 30))[group])})
+    rows = analyse("cross_validation", finished(data, "y ~ (1|g)", family="poisson"), folds=2).tables["predictions"]
+    refit = regress(data.filter(rows["fold"] == 2), "y ~ (1|g)", family="poisson").tables
+    effect = stats.norm(refit["coefficients"]["estimate"][0], refit["variance_components"]["sd"][0])
+    y = rows.filter(fold=1)["observed"].to_numpy()
+    logs = np.log(y) + np.linspace(-12, 12, 401)[:, None] / np.sqrt(y)
+    exact = np.trapezoid(stats.poisson.pmf(y, np.exp(logs)) * effect.pdf(logs), logs, axis=0)
+    assert rows.filter(fold=1)["log_score"].to_numpy() == pytest.approx(np.log(exact), abs=1e-4)
+
+
+@pytest.mark.parametrize("family", ["poisson", "gamma"])
+def test_a_new_groups_interval_is_that_of_simulated_responses(family):
+    generator, group = np.random.default_rng(0), np.arange(90) // 3
+    data = pl.DataFrame({"g": group, "y": 1 + generator.poisson(np.exp(generator.normal(3, 0.5, 30))[group])})
+    fit = finished(data, "y ~ (1|g)", family=family)
+    row = analyse("predict", fit, random_effects=False).tables["predictions"].row(0, named=True)
+    estimate, error = fit.table("coefficients").select("estimate", "std_error").row(0)
+    spread, phi = np.hypot(error, fit.table("variance_components")["sd"][0]), fit.fitted.phi
+    mu = np.exp(generator.normal(estimate, spread, 400_000))
+    drawn = generator.poisson(mu) if family == "poisson" else generator.gamma(1 / phi, mu * phi)
+    assert [row["prediction_lower"], row["prediction_upper"]] == pytest.approx(
+        np.quantile(drawn, [0.025, 0.975]), rel=0.02
+    )
