@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from core.arrays import Indices, Matrix, Vector
+from core.linalg.symmetric import DenseFactor
 from core.result import Check
 
 _WARNING, _SMOOTH_WARNING, _PROBLEM = 10.0, 5.0, 100.0
@@ -26,12 +27,14 @@ def collinearity(cross_product: Matrix, coefficients: Vector, blocks: Sequence[B
     """
     scale = np.sqrt(np.maximum(cross_product.diagonal(), 1e-300))
     matrix = cross_product / np.outer(scale, scale) + _RIDGE * np.eye(len(scale))
-    inverse, inflations = np.linalg.inv(matrix), []
+    factor, inflations = DenseFactor.of(matrix.copy()), []
+    inverse = factor.inverse().matrix if factor else np.linalg.inv(matrix)
+    n_smooth = sum(len(block.columns) for block in blocks if block.is_smooth)
     for block in blocks:
         own, effect = (block.columns[:, None], block.columns), (coefficients * scale)[block.columns]
         effect = effect if effect.any() else np.ones(len(effect))
         inflation = float(effect @ matrix[own] @ effect / (effect @ np.linalg.solve(inverse[own], effect)))
-        by_chance = sum(len(other.columns) for other in blocks if other.is_smooth and other is not block) / n_rows
+        by_chance = (n_smooth - block.is_smooth * len(block.columns)) / n_rows
         inflations.append(max(inflation * (1 - by_chance), 1))
     ranked = sorted(zip(inflations, blocks, strict=True), key=lambda pair: -pair[0])
     largest = ranked[0][0]

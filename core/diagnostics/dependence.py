@@ -13,9 +13,12 @@ from scipy import sparse, spatial, special
 from core.arrays import Indices, Matrix, Vector
 from core.diagnostics.residuals import Residuals
 from core.diagnostics.verdict import Sizes, judged, not_checked
+from core.numerics.grouping import distinct_rows
+from core.numerics.threads import CORES
 from core.result import Check
 
-_PROBES, _FEWEST_PAIRS, _NEAREST = 24, 5, 8
+_MOST_PROBES, _FEWEST_PROBES, _PROBED_ROWS = 24, 8, 24_000
+_FEWEST_PAIRS, _NEAREST = 5, 8
 _NEGLIGIBLE, _LARGEST_COUNTED = 0.02, 5.0
 
 
@@ -56,13 +59,16 @@ def in_time(time: Vector, groups: Indices | None, label: str) -> Neighbours:
 
 def in_space(coordinates: Matrix, labels: list[str]) -> Neighbours:
     """Each place and its nearest others, by Euclidean distance."""
-    places, cells = np.unique(coordinates, axis=0, return_inverse=True)
+    examples, cells = distinct_rows(coordinates.T)
+    places = coordinates[examples]
     count = min(_NEAREST, (len(places) - 1) // 2)
-    nearest = spatial.KDTree(places).query(places, range(2, count + 2))[1] if count else np.zeros(0, np.intp)
+    nearest = (
+        spatial.KDTree(places).query(places, range(2, count + 2), workers=CORES)[1] if count else np.zeros(0, np.intp)
+    )
     pairs = (np.full(nearest.size, 0.5), (np.repeat(np.arange(len(places)), count), nearest.ravel()))
     links = sparse.csr_array(pairs, shape=(len(places),) * 2)
     advice = f"Add a surface such as s({', '.join(labels)})."
-    return _cells(cells.ravel(), links + links.T, relation="at nearby places", advice=advice)
+    return _cells(cells, links + links.T, relation="at nearby places", advice=advice)
 
 
 def in_groups(groups: Indices, label: str) -> Neighbours:
@@ -112,7 +118,7 @@ def _null_moments(
     def hat(vector: Vector) -> Vector:
         return np.asarray(roots[0] * design.multiply(inverse @ design.multiply_transposed(roots * vector))[0])
 
-    traces = np.zeros((_PROBES, 4))
+    traces = np.zeros((np.clip(_PROBED_ROWS // len(residuals), _FEWEST_PROBES, _MOST_PROBES), 4))
     for trace in traces:
         probe = generator.choice([-1.0, 1.0], len(residuals))
         projected, mixed = hat(probe), neighbours.times(probe)
@@ -121,4 +127,4 @@ def _null_moments(
         trace[:] = -mixed @ projected, across @ neighbours.times(left), across @ left, left @ left
     am, amam, amm, mm = traces.mean(axis=0)
     centre = am / room
-    return centre, 2 * max(amam - 2 * centre * amm + centre**2 * mm, 0) + traces[:, 0].var() / _PROBES
+    return centre, 2 * max(amam - 2 * centre * amm + centre**2 * mm, 0) + traces[:, 0].var() / len(traces)

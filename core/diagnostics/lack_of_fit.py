@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from core.arrays import Indices, Vector
+from core.arrays import Indices, Matrix, Vector
 from core.diagnostics.residuals import Residuals
 from core.diagnostics.verdict import Sizes, judged, not_checked
 from core.result import Check
@@ -44,7 +44,11 @@ def nonlinearity(residuals: Residuals, candidates: Sequence[Straight], *, is_mos
 
     The tests allow for the estimated coefficients if `is_most_rows`; in a small subsample these hardly matter.
     """
-    tests = [(*_hinge_test(residuals, each, is_most_rows), each) for each in candidates]
+    tests: list[tuple[float, int, Straight]] = []
+    for at in sorted({each.predictor for each in candidates}):
+        own = [each for each in candidates if each.predictor == at]
+        statistics, dfs = _hinge_tests(residuals, np.array([each.values for each in own]), at, is_most_rows)
+        tests += zip(statistics.tolist(), dfs.tolist(), own, strict=True)
     if not (tests := [test for test in tests if test[1]]):
         return not_checked("nonlinearity", "No numeric predictor enters as a line that could have missed a curve.")
     p_values = [special.chdtrc(df, statistic) for statistic, df, _ in tests]
@@ -56,32 +60,41 @@ def nonlinearity(residuals: Residuals, candidates: Sequence[Straight], *, is_mos
     return judged("nonlinearity", share, p_value, share, _CURVE_SIZES, good=good, bad=f"{bad} {candidate.advice}")
 
 
-def _hinge_test(residuals: Residuals, candidate: Straight, is_most_rows: bool) -> tuple[float, int]:
-    x, at = candidate.values, candidate.predictor
-    scores, weights = residuals.scores[at], residuals.weights[at, at]
-    ordered = np.sort(x)
-    knots = {ordered[len(x) * quarter // 4] for quarter in (1, 2, 3)} - {ordered[0], ordered[-1]}
-    if not knots or np.ptp(ordered) <= 1e-10 * np.abs(ordered).max():
-        return 0.0, 0
-    sizes = np.abs(weights) / np.abs(weights).sum()
-    line = x - sizes @ x
-    hinges = np.maximum(x - np.array(sorted(knots))[:, None], 0)
-    hinges -= (hinges @ sizes)[:, None] + np.outer(hinges @ (sizes * line) / (sizes @ np.square(line)), line)
-    plain = (hinges * weights) @ hinges.T
+def _hinge_tests(residuals: Residuals, values: Matrix, at: int, is_most_rows: bool) -> tuple[Vector, Indices]:
+    """For each row of `values`, a chi-squared statistic and its degrees of freedom, which are 0 if it has no test."""
+    scores, weights, count = residuals.scores[at], residuals.weights[at, at], len(residuals)
+    hinges = _hinges(values, np.abs(weights) / np.abs(weights).sum())
+    plain = (hinges * weights) @ hinges.mT
     left = plain - residuals.absorbed(hinges, at) if is_most_rows else plain
-    if not (np.isfinite(left).all() and (plain.diagonal() > 0).all()):
-        return 0.0, 0
-    scale = np.sqrt(plain.diagonal())
-    variances, axes = np.linalg.eigh(left / np.outer(scale, scale))
+    diagonal = np.einsum("chh->ch", plain)
+    is_sound = np.isfinite(left).all(axis=(1, 2)) & (diagonal >= 0).all(axis=1)
+    inverse_scale = np.where(is_sound[:, None] & (diagonal > 0), diagonal, np.inf) ** -0.5
+    variances, axes = np.linalg.eigh(np.nan_to_num(left) * inverse_scale[:, None] * inverse_scale[:, :, None])
     # Observed weights are noisy, and a variance that they make small is not to be trusted.
-    least = 0.0 if residuals.weights_are_expected else min(_NOISY_ROWS / len(x), 0.5)
+    least = 0.0 if residuals.weights_are_expected else min(_NOISY_ROWS / count, 0.5)
     # A direction that the model already holds, as with x and I(x^2), has nothing left to test.
-    directions = (axes[:, variances > 1e-4] / np.sqrt(variances[variances > 1e-4].clip(least))).T / scale @ hinges
+    is_free = variances > 1e-4
+    directions = axes.mT * inverse_scale[:, None] / np.sqrt(np.where(is_free, variances.clip(least), np.inf))[..., None]
+    directions = directions @ hinges
+    along, squares = directions @ scores, np.square(directions, out=directions)
     # Overdispersion and unequal variance are other checks' business, so the scores' own variance is used if larger.
-    squares = np.square(directions)
     expected = squares @ (np.abs(weights) * (1 - residuals.leverage * (at == 0)))
     inflation = np.maximum(squares @ np.square(scores) / np.maximum(expected, 1e-300), 1)
-    return float(np.sum(np.square(directions @ scores) / inflation)), len(directions)
+    return np.sum(np.square(along) / inflation, axis=1), is_free.sum(axis=1)
+
+
+def _hinges(values: Matrix, shares: Vector) -> Matrix:
+    """At each variable's quartiles, less their weighted lines. Zero where a quartile is an end, or a repeat."""
+    ordered = np.sort(values)
+    low, knots, high = ordered[:, :1], ordered[:, values.shape[1] * np.arange(1, 4) // 4], ordered[:, -1:]
+    is_used = (np.diff(knots, prepend=low) > 0) & (knots < high) & (high - low > 1e-10 * np.maximum(high, -low))
+    hinges = values[:, None] - np.where(is_used, knots, high)[..., None]
+    np.maximum(hinges, 0, out=hinges)
+    line = values - (values @ shares)[:, None]
+    line /= np.sqrt(np.maximum(np.square(line) @ shares, 1e-300))[:, None]
+    basis = np.stack([np.ones_like(line), line], axis=1)
+    hinges -= hinges @ (basis * shares).mT @ basis
+    return np.asarray(hinges)
 
 
 def basis_size(residuals: Residuals, curves: Sequence[Curved], share_of_rows: float) -> Check:

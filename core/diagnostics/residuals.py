@@ -59,8 +59,15 @@ class Residuals:
         return np.asarray(plain / np.sqrt(np.where(room > 1e-9, room, np.nan)))
 
     def absorbed(self, columns: Matrix, predictor: int) -> Matrix:
-        """How much estimating the coefficients takes from the covariance of `columns @ scores[predictor]`."""
+        """How much estimating the coefficients takes from the covariance of `columns @ scores[predictor]`.
+
+        `columns` has the shape (sets, columns, m), and the answer a matrix for each set.
+        """
+        n_sets, count, _ = columns.shape
         if self.inverse is None:
-            return np.zeros((len(columns), len(columns)))
-        shared = np.array([self.design.multiply_transposed(self.weights[:, predictor] * column) for column in columns])
-        return np.asarray(shared @ (self.inverse @ np.ascontiguousarray(shared.T)))
+            return np.zeros((n_sets, count, count))
+        flat, raw = np.ascontiguousarray(columns.reshape(-1, len(self)).T), self.design.raw
+        parts = (raw.to_sparse(at).T @ (flat * each[:, None]) for at, each in enumerate(self.weights[:, predictor]))
+        shared = self.design.transform.from_raw(np.sum(list(parts), axis=0))
+        left, right = (each.T.reshape(n_sets, count, -1) for each in (shared, self.inverse @ shared))
+        return np.asarray(left @ right.mT)

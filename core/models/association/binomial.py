@@ -1,5 +1,6 @@
 """Binomial regression through the link F(p / c) - F((1 - p) / (1 - c)) + logit c: the logit, at a power of 0."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,11 +9,32 @@ from scipy import linalg, special
 
 from core.arrays import Matrix, Vector
 from core.errors import NotConvergedError
-from core.models.association.scale import deviance_of, scaled
+from core.models.association.scale import deviance_of
+from core.numerics.compiled import kernel
 from core.progress import Progress
 from core.stored import Storable
 
 _MOST_ITERATIONS = 200
+
+
+@kernel
+def _link_at(logits: Vector, power: float, centre: float, out: Matrix) -> None:
+    log_centre, log_rest = math.log(centre), math.log1p(-centre)
+    for row in range(len(logits)):
+        logit = logits[row]
+        odds = math.exp(-abs(logit))
+        p, q = (1 / (1 + odds), odds / (1 + odds)) if logit > 0 else (odds / (1 + odds), 1 / (1 + odds))
+        log_larger = -math.log1p(odds)
+        up, down = log_larger + min(logit, 0) - log_centre, log_larger - max(logit, 0) - log_rest
+        rising, falling = math.exp(power * up), math.exp(power * down)
+        # Near a power of 0 the difference of the two would cancel.
+        gap = logit - log_centre + log_rest
+        if abs(power * gap) > 0.1:
+            gap = (rising - falling) / power
+        elif power:
+            gap = falling * math.expm1(power * gap) / power
+        out[0, row], out[1, row] = gap + log_centre - log_rest, rising * q + falling * p
+        out[2, row] = rising * q * (power * q - p) + falling * p * (q - power * p)
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,11 +44,9 @@ class DivergenceLink(Storable):
 
     def at(self, logits: Vector) -> tuple[Vector, Vector, Vector]:
         """The predictor, and its two derivatives in the logit."""
-        log_p, log_q = special.log_expit(logits), special.log_expit(-logits)
-        p, q, up, down = np.exp(log_p), np.exp(log_q), log_p - np.log(self.centre), log_q - np.log1p(-self.centre)
-        rising, falling = np.exp(self.power * up) * q, np.exp(self.power * down) * p
-        value = scaled(up, self.power) - scaled(down, self.power) + special.logit(self.centre)
-        return value, rising + falling, rising * (self.power * q - p) + falling * (q - self.power * p)
+        value, slope, bend = out = np.empty((3, len(logits)))
+        _link_at(np.array(logits, float), float(self.power), self.centre, out)
+        return value, slope, bend
 
     @cached_property
     def _table(self) -> tuple[Vector, Vector]:
@@ -81,14 +101,17 @@ def fit_binomial(
 def _newton(
     columns: Matrix, outcomes: Matrix, link: DivergenceLink, coefficients: Vector, trace: float, progress: Progress
 ) -> tuple[Vector, Vector]:
+    trials = outcomes.sum(axis=0)
+
     def log_likelihood(logits: Vector) -> float:
-        return float(np.vdot(outcomes, special.log_expit([logits, -logits])))
+        misses = outcomes[0] @ np.maximum(-logits, 0) + outcomes[1] @ np.maximum(logits, 0)
+        return float(-misses - trials @ np.log1p(np.exp(-np.abs(logits))))
 
     value = log_likelihood(logits := link.logits(coefficients @ columns))
     for _ in range(_MOST_ITERATIONS):
         progress(0, "fitting")
         (p, q), (_, slope, bend) = special.expit([logits, -logits]), link.at(logits)
-        score, expected = outcomes[0] * q - outcomes[1] * p, outcomes.sum(axis=0) * p * q
+        score, expected = outcomes[0] * q - outcomes[1] * p, trials * p * q
         gradient, observed = columns @ (score / slope), expected + score * bend / slope
         for weights in (observed, np.maximum(observed, 0) + 1e-3 * np.minimum(expected, np.abs(score))):
             factor, failure = linalg.lapack.dpotrf((columns * (weights / slope**2)) @ columns.T)

@@ -10,11 +10,12 @@ from scipy import linalg
 
 from core.arrays import Matrix, Vector
 from core.errors import NotConvergedError
+from core.linalg.symmetric import DenseFactor
 from core.models.association.scale import deviance_of, scaled
 from core.progress import Progress
 
 OddsRatioType: TypeAlias = Literal["local", "global", "cumulative"]
-_MOST_ITERATIONS = 500
+_MOST_ITERATIONS, _MOST_LOG_LINEAR_STEPS = 500, 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,15 +41,23 @@ class ScaledOdds:
 
     def slopes(self, table: Matrix) -> Matrix:
         """In the logs of the cells, of shape (odds ratios, cells)."""
-        total = np.zeros((self.shape[0] - 1, self.shape[1] - 1, *self.shape))
+        joint, by_row, by_column = [], np.zeros((*self._cuts, self.shape[0])), np.zeros((*self._cuts, self.shape[1]))
+        constant = np.zeros(self._cuts)
         for sign, rows, columns in self._sets:
-            in_rows, in_columns = rows[:, None, :, None], columns[None, :, None, :]
-            joint = in_rows * in_columns / (rows @ table @ columns.T)[:, :, None, None]
-            by_row = in_rows / (rows @ table.sum(axis=1))[:, None, None, None]
-            by_column = in_columns / (columns @ table.sum(axis=0))[None, :, None, None]
             outer = sign * np.exp(self.power * _log_ratio(table, rows, columns))
-            total += outer[:, :, None, None] * (joint - by_row - by_column + 1 / table.sum())
-        return np.asarray((total * table).reshape(-1, table.size))
+            joint.append(((outer / (rows @ table @ columns.T))[:, :, None] * rows[:, None], columns))
+            by_row += outer[:, :, None] * (rows / (rows @ table.sum(axis=1))[:, None])[:, None]
+            by_column += outer[:, :, None] * (columns / (columns @ table.sum(axis=0))[:, None])
+            constant += outer / table.sum()
+        # For each odds ratio, the slopes are a sum of six products of a row's part and a column's.
+        parts = [*joint, (constant[:, :, None] - by_row, np.ones(self.shape[1])), (np.ones(by_row.shape), -by_column)]
+        left = np.stack([each for each, _ in parts], axis=-1)
+        right = np.stack([np.broadcast_to(each, by_column.shape) for _, each in parts], axis=-2)
+        return np.asarray((left @ right * table).reshape(-1, table.size))
+
+    @property
+    def _cuts(self) -> tuple[int, int]:
+        return self.shape[0] - 1, self.shape[1] - 1
 
 
 def _sides(count: int, *, pooled: bool) -> tuple[Matrix, Matrix]:
@@ -110,6 +119,8 @@ def fit_table(counts: Matrix, odds: ScaledOdds, structure: Structure, progress: 
     """A rank has local maxima, so it is fitted from near the counts and from near independence."""
     independent = np.outer(*margins_of(counts)) * counts.sum()
     is_bilinear = structure.rank and structure.row_steps is None and structure.column_steps is None
+    if odds.type == "local" and not odds.power and not is_bilinear and (found := _log_linear(counts, structure)):
+        return found
     fits = []
     for share in (0.02, 0.9):
         if found := _ascend(counts, (1 - share) * counts + share * independent, odds, structure, progress):
@@ -121,6 +132,25 @@ def fit_table(counts: Matrix, odds: ScaledOdds, structure: Structure, progress: 
             "The model did not converge. Merge sparse levels, or try a simpler model or a power of 0."
         )
     return min(fits, key=lambda each: each.deviance)
+
+
+def _log_linear(counts: Matrix, structure: Structure) -> TableFit | None:
+    """A Poisson regression, with far fewer parameters than the model has constraints. None for a boundary fit."""
+    (n_rows, n_columns), margins = counts.shape, margins_of(counts)
+    tangent = structure.tangent(np.zeros((n_rows - 1, n_columns - 1)), margins)
+    sums = np.kron(np.tri(n_rows, n_rows - 1, -1), np.tri(n_columns, n_columns - 1, -1)) @ tangent
+    sides = np.kron(np.eye(n_rows), np.ones((n_columns, 1))), np.kron(np.ones((n_rows, 1)), np.eye(n_columns)[:, 1:])
+    x, y = np.hstack([*sides, sums]), counts.ravel()
+    logs = np.log(0.98 * y + 0.02 * counts.sum() * np.outer(*margins).ravel())
+    for _ in range(_MOST_LOG_LINEAR_STEPS):
+        cells = np.exp(logs)
+        if (factor := DenseFactor.of(x.T * cells @ x)) is None:
+            break
+        before, logs = logs, x @ factor.solve((cells * logs + y - cells) @ x)
+        if np.abs(logs - before).max() < 1e-8:
+            fitted, root = np.exp(logs).reshape(counts.shape), linalg.solve_triangular(factor.lower, x.T, lower=True).T
+            return TableFit(fitted, deviance_of(counts, fitted), len(x) - x.shape[1], root)
+    return None
 
 
 def _ascend(

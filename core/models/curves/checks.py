@@ -5,6 +5,7 @@ from scipy import special
 
 from core.arrays import Vector
 from core.diagnostics.verdict import Sizes, judged, not_checked
+from core.numerics.grouping import distinct_rows
 from core.result import Check
 
 
@@ -17,9 +18,7 @@ def curve_checks(fitted: Vector, residuals: Vector, weights: Vector, inputs: lis
 
 
 def _lack_of_fit(residuals: Vector, weights: Vector, inputs: list[Vector], size: int) -> Check:
-    groups = np.zeros(len(residuals), np.int64)
-    for column in inputs:
-        groups = np.unique(groups * len(groups) + np.unique(column, return_inverse=True)[1], return_inverse=True)[1]
+    groups = distinct_rows(inputs)[1]
     totals = np.bincount(groups, weights)
     means = np.bincount(groups, weights * residuals) / totals
     between, within = totals @ means**2, weights @ np.square(residuals - means[groups])

@@ -167,9 +167,12 @@ def _applied(rule: _Rule, operands: list[_Dual]) -> _Dual:
     for slope_of, (_, inner) in zip(rule[1:], operands, strict=True):
         outer = slope_of(*arguments, value) if inner else 0.0
         for name, slope in inner.items():
+            if isinstance(outer, float) and outer == 1:
+                slopes[name] = slopes[name] + slope if name in slopes else slope
+                continue
             product = outer * slope
             # Zero times infinity is a limit, as at a dose of zero, or else a branch that is not taken.
-            if np.isnan(product).any():
+            if np.isnan(np.sum(product)):
                 product = np.where((outer == 0) | (slope == 0), 0.0, product)
             slopes[name] = slopes[name] + product if name in slopes else product
     return value, slopes

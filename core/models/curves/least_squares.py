@@ -16,6 +16,7 @@ Curve: TypeAlias = Callable[[Vector], tuple[Vector, Matrix]]
 _SINGULAR = 1e-10
 _TARGET_OFFSET, _ACCEPTED_OFFSET = 1e-8, 1e-4
 _ROUNDING = 1e-14
+_MANY_ROWS, _WELL_CONDITIONED = 1000, 1e-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,9 +30,9 @@ class Solution:
 
     def inverse_root(self) -> tuple[Matrix, Mask]:
         """R with R R' the (pseudo-)inverse of J'J, and which parameters the data leave undetermined."""
-        sizes = np.linalg.norm(self.slopes, axis=1)
+        sizes = np.sqrt(np.vecdot(self.slopes, self.slopes))
         sizes[sizes < 1e-140] = np.inf
-        _, values, axes = np.linalg.svd(self.slopes.T / sizes, full_matrices=False)
+        values, axes, _ = _decomposed(self.slopes / sizes[:, None], self.residuals)
         kept = values > _SINGULAR
         return axes[kept].T / values[kept] / sizes[:, None], np.linalg.norm(axes[~kept], axis=0) > 1e-5
 
@@ -53,7 +54,7 @@ class LeastSquares:
         residuals, slopes = self.curve(point)
         with np.errstate(all="ignore"):
             loss = float(residuals @ residuals)
-        is_usable = loss < 1e300 and np.abs(slopes).max() < 1e140
+        is_usable = loss < 1e300 and slopes.min() > -1e140 and slopes.max() < 1e140
         return Solution(point, residuals, slopes, loss if is_usable else np.inf)
 
     def solve(self, start: Vector, most_iterations: int) -> Solution:
@@ -65,11 +66,11 @@ class LeastSquares:
             if here.loss == np.inf:
                 return here
             self.progress(1 - 0.95**iteration, "fitting")
-            pull, lengths = here.slopes @ here.residuals, np.linalg.norm(here.slopes, axis=1)
+            pull, lengths = here.slopes @ here.residuals, np.sqrt(np.vecdot(here.slopes, here.slopes))
             free = ~((here.point <= self.lower) & (pull < 0) | (here.point >= self.upper) & (pull > 0))
             sizes = np.clip(sizes / 2, lengths, 1e4 * lengths) + 1e-140
-            left, values, axes = np.linalg.svd(here.slopes[free].T / sizes[free], full_matrices=False)
-            along = np.where(values > 1e-13, here.residuals @ left, 0)
+            values, axes, along = _decomposed(here.slopes[free] / sizes[free, None], here.residuals)
+            along = np.where(values > 1e-13, along, 0)
             offset = np.linalg.norm(along) - _ROUNDING * self.size
             losses.append(here.loss)
             is_level = self.may_level_off and iteration >= 10 and losses[-11] - here.loss < 1e-7 * here.loss
@@ -124,3 +125,14 @@ class LeastSquares:
         moved = point.copy()
         moved[self.linear] += np.linalg.lstsq(here.slopes[self.linear].T, here.residuals, rcond=1e-12)[0]
         return min(self.at(np.clip(moved, self.lower, self.upper)), here, key=lambda each: each.loss)
+
+
+def _decomposed(slopes: Matrix, residuals: Vector) -> tuple[Vector, Matrix, Vector]:
+    """The singular values and right vectors of J, and the residuals along its left vectors."""
+    if len(residuals) >= _MANY_ROWS and len(slopes):
+        squares, axes = np.linalg.eigh(slopes @ slopes.T)
+        # Cross-products are several times quicker, and here they lose no digit that matters.
+        if squares[0] > _WELL_CONDITIONED * squares[-1]:
+            return np.sqrt(squares), axes.T, slopes @ residuals @ axes / np.sqrt(squares)
+    left, values, axes = np.linalg.svd(slopes.T, full_matrices=False)
+    return values, axes, residuals @ left

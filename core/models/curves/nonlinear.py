@@ -141,7 +141,9 @@ class NonlinearSpec(ModelSpec):
         def misfit(point: Vector) -> tuple[Vector, Matrix]:
             values = natural(point)
             value, slopes = curve(values | self.fixed, inputs, free)
-            return (y - value) * root, slopes * root * np.where(is_logged, list(values.values()), 1)[:, None]
+            slopes[is_logged] *= np.exp(point[is_logged])[:, None]
+            slopes *= root
+            return (y - value) * root, slopes
 
         lower, upper = (working([bounds[name][end] for name in free]) for end in (0, 1))
         linear = np.array([bool(self.curve and name in CURVES[self.curve].linear) for name in free])

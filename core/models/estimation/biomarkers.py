@@ -16,7 +16,7 @@ from core.models.columns import ColumnList, check_numbers, spreads_of
 from core.models.kind import ModelSpec
 from core.models.samples import Sample
 from core.numerics.roc import area_under_roc, roc_curve
-from core.numerics.wald import critical_value
+from core.numerics.wald import probability_interval
 from core.plots import marks
 from core.plots.compose import layer
 from core.progress import Run
@@ -83,16 +83,15 @@ class BiomarkerCombinationSpec(ModelSpec):
         apparent, honest = area_under_roc(scores, is_case, ~is_case), float(placements[is_case].mean())
         # Within a fold a placement is itself noisy, which makes this a little larger than DeLong's error.
         error = float(np.sqrt(sum(placements[side].var(ddof=1) / side.sum() for side in (is_case, ~is_case))))
-        margin = critical_value(run.level) * error / (honest * (1 - honest)) if 0 < honest < 1 else np.nan
-        lower, upper = special.expit(special.logit(honest) + np.array([-margin, margin]))
-        ends = {"std_error": [np.nan, error], "lower": [np.nan, lower], "upper": [np.nan, upper]}
+        errors = np.array([np.nan, error if 0 < honest < 1 else np.nan])
+        areas = probability_interval(np.array([apparent, honest]), errors, run.level)
         false, true = roc_curve(scores, is_case, ~is_case)
         roc, own = tidy(false_positive=false, true_positive=true), [area_under_roc(v, is_case, ~is_case) for v in x.T]
         curve = marks.lines(roc, "false_positive", "true_positive", title="Apparent ROC curve")
         return Result(
             {**sample.counts, "apparent_auc": apparent, "cross_validated_auc": honest, "folds": int(folds)},
             {
-                "auc": tidy(measure=["apparent", "cross_validated"], estimate=[apparent, honest], **ends),
+                "auc": tidy(measure=["apparent", "cross_validated"], **areas),
                 "markers": tidy(
                     marker=self.markers, mean=x.mean(axis=0), sd=spreads, coefficient=whole.coefficients, auc=own
                 ),

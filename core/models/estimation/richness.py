@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
-from scipy import optimize, special, stats
+from scipy import optimize, special
 
 from core.arrays import Matrix, Vector
 from core.data import Data, Schema
@@ -139,7 +139,8 @@ def _diversity(identified: Vector, ghosts: int, species: int, generator: np.rand
     owners = generator.integers(species, size=ghosts)
     is_seen = owners < len(identified)
     seen = identified + np.bincount(owners[is_seen], minlength=len(identified))
-    return float(np.exp(stats.entropy(np.append(seen, np.unique(owners[~is_seen], return_counts=True)[1]))))
+    counts = np.append(seen, np.unique(owners[~is_seen], return_counts=True)[1])
+    return float(np.exp(special.entr(counts / counts.sum()).sum()))
 
 
 def _evenness_check(repeated: Vector) -> Check:

@@ -96,11 +96,11 @@ def _of_the_rows(
         return
     sample, with_suspects = _sample(evidence, generator, known)
     residuals, share = sample.residuals, len(sample.residuals) / total
-    numbers = {node: sample.frame.numbers(node) for node in variables.numeric_nodes(fit)}
+    numbers = {node: sample.numbers(node) for node in variables.numeric_nodes(fit)}
     yield from family_checks(fit, sample, numbers)
     yield nonlinearity(residuals, variables.straight_variables(fit, sample, numbers), is_most_rows=share > 0.2)
     # An estimator with no covariance shrinks on purpose, which leaves a pattern whatever the basis.
-    if evidence.inverse and (curves := variables.curves(fit, sample.frame, edf)):
+    if evidence.inverse and (curves := variables.curves(fit, sample, edf)):
         yield basis_size(residuals, curves, share)
     if family := evidence.family:
         scale_df = residual_df if evidence.likelihood.dispersion.is_estimated else np.inf
@@ -166,7 +166,8 @@ def _extreme_rows(evidence: Evidence, known: tuple[Matrix, Matrix] | None) -> In
         return np.asarray(found[[values[found].argmin(), values[found].argmax()]])
 
     columns = [evidence.frame.series(node).to_physical().to_numpy() for node in variables.numeric_nodes(fit)]
-    return np.concatenate([*in_parallel(largest, lanes(len(evidence.frame))), *in_parallel(ends, columns)])
+    extremes = in_parallel(ends, columns) if len(evidence.frame) > _ROWS_IN_CACHE else map(ends, columns)
+    return np.concatenate([*in_parallel(largest, lanes(len(evidence.frame))), *extremes])
 
 
 def dependence_values(sample: Sample) -> Vector:

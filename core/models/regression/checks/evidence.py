@@ -5,10 +5,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+import polars as pl
 
 from core.arrays import Indices, Vector
 from core.diagnostics.residuals import Residuals
 from core.formula.frame import ModelFrame
+from core.formula.operators import as_number
+from core.formula.tree import Node
+from core.levels import recode
 from core.likelihoods.family import Family
 from core.likelihoods.glm import GlmLikelihood
 from core.likelihoods.likelihood import Likelihood
@@ -25,14 +29,27 @@ _FEWEST_SAMPLED, _MOST_SAMPLED, _ONE_ROW_IN = 2500, 3500, 40
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    frame: ModelFrame
+    whole: ModelFrame
+    """Of all the fit's rows, whose variables are already evaluated."""
+    positions: Indices | None
     likelihood: Likelihood
     residuals: Residuals
 
+    def numbers(self, node: Node) -> Vector:
+        if self.positions is None:
+            return self.whole.numbers(node)
+        if (column := self.whole.series(node)).dtype == pl.Float64:
+            return np.asarray(column.to_numpy()[self.positions])
+        return as_number(column[self.positions], node).to_numpy()
+
+    def codes(self, node: Node, levels: list[str]) -> Indices:
+        codes, labels = self.whole.factor(node)
+        return recode(codes if self.positions is None else codes[self.positions], labels, levels)
+
     def first(self, count: int) -> "Sample":
-        positions = np.arange(count)
-        frame = ModelFrame(self.frame.data.take(positions), (), self.frame.memory)
-        return Sample(frame, self.likelihood.take(positions), self.residuals.take(positions))
+        chosen = np.arange(count)
+        positions = chosen if self.positions is None else self.positions[:count]
+        return Sample(self.whole, positions, self.likelihood.take(chosen), self.residuals.take(chosen))
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,4 +133,4 @@ class Evidence:
             # The information is then on the weights' arbitrary scale.
             rescaled = covariances * (self.likelihood.weights.sum() / len(self.frame))
             residuals = replace(residuals, inverse=None, covariances=rescaled)
-        return Sample(frame, likelihood, residuals)
+        return Sample(self.frame, positions, likelihood, residuals)

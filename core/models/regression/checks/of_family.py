@@ -45,7 +45,7 @@ def family_checks(fit: RegressionFit, sample: Sample, numbers: Mapping[Node, Vec
         yield _zeros(fit, sample, likelihood)
     if _has_spread(family) and not (trials is not None and trials.max() <= 1):
         named = {f"'{node.text}'": values for node, values in numbers.items()}
-        factors = small_factors(fit, sample.frame)
+        factors = small_factors(fit, sample)
         if len(named) + len(factors) > 1:
             named["the fitted values"] = population_predictor(fit, sample)
         yield heteroscedasticity(residuals, named, factors, _spread_advice(fit, family))

@@ -1,13 +1,13 @@
 """The variables of a fit that its residuals are compared with."""
 
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from core.arrays import Indices, Vector
 from core.diagnostics.lack_of_fit import Curved, Straight
-from core.formula.frame import ModelFrame
 from core.formula.tree import Name, Node
 from core.models.regression.checks.evidence import Sample
 from core.terms.fixed import Variable
@@ -45,9 +45,11 @@ def numeric_nodes(fit: "RegressionFit") -> list[Node]:
     return list(dict.fromkeys(nodes))[:MOST_VARIABLES]
 
 
-def small_factors(fit: "RegressionFit", frame: ModelFrame) -> dict[str, Indices]:
-    nodes = [each.node for _, each in fixed_variables(fit) if each.levels and len(each.levels) <= _MOST_LEVELS]
-    return {f"'{node.text}'": frame.factor(node)[0] for node in list(dict.fromkeys(nodes))[:MOST_VARIABLES]}
+def small_factors(fit: "RegressionFit", sample: Sample) -> dict[str, Indices]:
+    found = {
+        each.node: each.levels for _, each in fixed_variables(fit) if each.levels and len(each.levels) <= _MOST_LEVELS
+    }
+    return {f"'{node.text}'": sample.codes(node, levels) for node, levels in islice(found.items(), MOST_VARIABLES)}
 
 
 def population_predictor(fit: "RegressionFit", sample: Sample) -> Vector:
@@ -84,14 +86,14 @@ def straight_variables(fit: "RegressionFit", sample: Sample, numbers: Mapping[No
     return candidates
 
 
-def curves(fit: "RegressionFit", frame: ModelFrame, edf: Vector) -> list[Curved]:
+def curves(fit: "RegressionFit", sample: Sample, edf: Vector) -> list[Curved]:
     found = []
     for parameter, smooth, own in curved_smooths(fit):
         # A shape that binds, or a basis that is no function of nearby values, leaves patterns at any size.
         if len(smooth.arguments) > _MOST_ARGUMENTS or smooth.form or isinstance(smooth.basis, Diffusion | SingleIndex):
             continue
-        predictor, arguments = fit.predictors.parameters.index(parameter), list(map(frame.numbers, smooth.arguments))
-        by = smooth.by and (frame.codes(smooth.by, smooth.levels) if smooth.levels else frame.numbers(smooth.by),)
+        predictor, arguments = fit.predictors.parameters.index(parameter), list(map(sample.numbers, smooth.arguments))
+        by = smooth.by and (sample.codes(smooth.by, smooth.levels) if smooth.levels else sample.numbers(smooth.by),)
         for level, (curve, place) in enumerate(smooth.placed_curves()):
             multipliers = None if not by else (by[0] == level).astype(float) if smooth.levels else by[0]
             label = f"{curve.label} in '{parameter}'" if predictor else curve.label
