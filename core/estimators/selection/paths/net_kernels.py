@@ -14,8 +14,9 @@ from core.numerics.compiled import kernel
 GAUSSIAN, BINOMIAL, POISSON, COX = range(4)
 LASSO, RIDGE, SLOPE, HERE, SOLUTION, _EARLIER, _LAST_READ = range(N_TRAITS := 7)
 COUNTERS = np.dtype([("size", int), *((name, float) for name in ("value", "scale", "wasted", "level", "earlier"))])
-_MOST_STEPS, _MOST_HALVINGS, _MOST_SWEEPS, _BLOCK = 200, 30, 2000, 64
-_ROUNDING, _SLACK = 1e-6, 1e-4
+_MOST_STEPS, _MOST_HALVINGS, _MOST_SWEEPS, _BLOCK = 200, 30, 1000, 64
+_SWEEPS_A_ROUND, _MOST_CONJUGATE_STEPS = 4, 30
+_ROUNDING, _SLACK, _UNMET = 1e-6, 1e-4, 2e-3
 
 
 class Rows(NamedTuple):
@@ -212,11 +213,15 @@ def _penalty(traits: Matrix, coefficients: Vector) -> float:
 def _descend(
     gram: Matrix, traits: Matrix, scale: float, level: float, tolerance: float, trial: Vector
 ) -> tuple[float, int]:
-    """Coordinate descent on the quadratic model, in place. Returns the step's curvature and the count of updates."""
+    """Coordinate descent on the quadratic model, in place. Returns the step's curvature and the count of updates.
+
+    Among correlated columns a sweep moves little even far from the minimum, so the pulls that are left must also be
+    small beside the penalty's.
+    """
     size, updates, bend = len(trial), 0, 0.0
     falls = np.zeros(size, np.float32)
-    for _ in range(_MOST_SWEEPS):
-        moved = 0.0
+    for sweep in range(1, _MOST_SWEEPS):
+        moved, unmet, resistance = 0.0, 0.0, 0.0
         for column in range(size):
             own = scale * gram[column, column]
             pull = traits[SLOPE, column] - scale * falls[column] + own * trial[column]
@@ -225,13 +230,52 @@ def _descend(
                 updated = (left if pull > 0 else -left) / (own + level * traits[RIDGE, column])
                 change, shared = np.float32(updated - trial[column]), gram[column]
                 trial[column], moved, updates = updated, moved + own * change**2, updates + 1
+                unmet += own * abs(change)
+                resistance += level * (traits[LASSO, column] + traits[RIDGE, column] * abs(updated))
                 for other in range(size):
                     falls[other] += change * shared[other]
-        if not moved > tolerance:
+        if not moved > tolerance * (_ROUNDING if unmet > _UNMET * resistance else 1.0):
             break
+        if sweep % _SWEEPS_A_ROUND == 0:
+            updates += _conjugate_steps(gram, traits, scale, level, trial, falls)
     for column in range(size):
         bend += (trial[column] - traits[HERE, column]) * falls[column]
     return bend, updates
+
+
+@kernel
+def _conjugate_steps(gram: Matrix, traits: Matrix, scale: float, level: float, trial: Vector, falls: Vector) -> int:
+    """Conjugate gradients among the columns that are not 0, until one would change its sign."""
+    size, updates, before, first = len(trial), 0, np.inf, 0.0
+    pulls, direction, bent = np.zeros(size), np.zeros(size), np.zeros(size, np.float32)
+    for _ in range(_MOST_CONJUGATE_STEPS):
+        squares, bend, room, blocked = 0.0, 0.0, np.inf, 0
+        for column in range(size):
+            at, bent[column] = trial[column], 0
+            resistance = (traits[LASSO, column] if at > 0 else -traits[LASSO, column]) + traits[RIDGE, column] * at
+            pulls[column] = traits[SLOPE, column] - scale * falls[column] - level * resistance if at else 0.0
+            squares += pulls[column] ** 2
+        if not squares > 1e-4 * (first := first or squares):
+            break
+        for column in range(size):
+            direction[column] = pulls[column] + squares / before * direction[column]
+            change, shared = np.float32(direction[column]), gram[column]
+            for other in range(size if change else 0):
+                bent[other] += change * shared[other]
+            if traits[LASSO, column] and trial[column] * change < 0 and -trial[column] / change < room:
+                room, blocked = -trial[column] / change, column
+        for column in range(size):
+            bend += direction[column] * (scale * bent[column] + level * traits[RIDGE, column] * direction[column])
+        if not bend > 0:
+            break
+        length, before, updates = min(squares / bend, room), squares, updates + size
+        for column in range(size):
+            trial[column] += length * direction[column]
+            falls[column] += length * bent[column]
+        if length == room:
+            trial[blocked] = 0
+            break
+    return updates
 
 
 @kernel
@@ -243,14 +287,14 @@ def _converge(rows: Rows, state: State, gram: Matrix, level: float, tightness: f
         if now["wasted"] > size * n_rows * (1 + size / 100) and rows.family != GAUSSIAN:
             _inform(rows, state, gram, np.int64(0))
         start, slope, trial = traits[HERE, :size].copy(), traits[SLOPE, :size].copy(), traits[HERE, :size].copy()
-        tolerance, scale, rise = tightness * _tolerance(state), now["scale"], 0.0
+        tolerance, scale, rise = tightness * _tolerance(state) + 1e-11 * abs(now["value"]), now["scale"], 0.0
         bend, updates = _descend(gram, traits, scale, level, tolerance / 10, trial)
         if bend * scale * max(scale, 1.0) <= tolerance:
             for column in range(size):
                 rise += slope[column] * (trial[column] - start[column])
                 traits[SOLUTION, column] = trial[column]
             return float(now["value"] + rise - scale * bend / 2)
-        floor = now["value"] - level * _penalty(traits, start) - _tolerance(state) / 10
+        floor = now["value"] - level * _penalty(traits, start) - _tolerance(state) / 10 - 1e-13 * abs(rows.saturated)
         now["wasted"] += n_rows * (20 + 0.3 * size) + updates * (10 + 0.05 * size)
         for halvings in range(_MOST_HALVINGS + 1):
             _move(rows, state, gram, trial)

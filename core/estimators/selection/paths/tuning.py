@@ -78,7 +78,8 @@ def _held_out(task: Task, scorer: HeldOut, solutions: list[list[Solution]]) -> V
     flat = [each.coefficients for own in solutions for each in own]
     size = max(1, _PREDICTORS_AT_ONCE // task.columns.offsets[:, scorer.rows].size)
     batches = (np.array(flat[start : start + size]) for start in range(0, len(flat), size))
-    return np.concatenate([scorer.values(task.columns.predictors(batch, scorer.rows)) for batch in batches])
+    found = [scorer.values(task.columns.predictors(batch, scorer.rows)) for batch in batches]
+    return np.concatenate([np.zeros(0), *found])
 
 
 def nested_models(

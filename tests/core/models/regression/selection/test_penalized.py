@@ -336,3 +336,18 @@ def test_the_compiled_path_is_that_of_the_general_solver(family, shape, alpha, m
         np.testing.assert_allclose(*(each.tables["path"][name] for each in (compiled, general)), rtol=tolerance)
     assert compiled.tables["path"]["n_selected"][0] == 0
     np.testing.assert_allclose(estimates(compiled), estimates(general), rtol=1e-4)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_the_path_is_near_the_exact_fit_with_nearly_equal_columns_or_huge_counts(family):
+    generator = np.random.default_rng(0)
+    x = generator.standard_normal((300, 1)) + 0.01 * generator.standard_normal((300, 30))
+    eta = 100 * (x[:, 0] - x[:, 1]) + x[:, 2]
+    y = (
+        generator.normal(eta)
+        if family == "gaussian"
+        else generator.poisson(np.exp(12 + eta + generator.normal(size=300)))
+    )
+    result = penalized(frame(x, y=y), family=family, select="bic")
+    on_path = result.tables["path"].filter("chosen")["log_likelihood"].item()
+    assert on_path == pytest.approx(result.statistics["log_likelihood"], rel=1e-3)
