@@ -63,7 +63,7 @@ def descend(
                 row_sum += abs(gram[row, column])
             bounds[block] = max(bounds[block], row_sum)
     for _ in range(most_sweeps):
-        moved = 0.0
+        moved, unmet, resistance = 0.0, 0.0, 0.0
         for block in range(len(bounds)):
             bound, length = bounds[block], 0.0
             if not bound > 0:
@@ -81,10 +81,13 @@ def descend(
                 if change != 0:
                     totals[rivals[column]] += abs(updated) - abs(coefficients[column])
                     coefficients[column] = updated
-                    moved += bound * change * change
+                    moved, unmet = moved + bound * change * change, unmet + bound * abs(change)
+                    resistance += lasso[column] + group[column] + ridge[column] * abs(updated)
+                    resistance += exclusive[column] * totals[rivals[column]]
                     for other in range(size):
                         slope[other] -= change * gram[column, other]
-        if moved < tolerance:
+        # Among correlated columns a sweep moves little even far from the minimum.
+        if moved < tolerance * (1e-6 if unmet > 2e-3 * resistance > 0 else 1.0):
             return True
     return False
 

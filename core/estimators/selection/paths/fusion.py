@@ -1,4 +1,4 @@
-"""Penalties that make coefficients equal: the generalised lasso, and the merging of a factor's levels."""
+"""The generalised lasso, and the pairs of a factor's levels that it may make equal."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -109,44 +109,3 @@ class Levels:
         """`labels` names each column's set, with -1 for that of the reference."""
         own = np.append(-1, labels[self.columns])
         return float(np.sum(self.pairs * (own != own[:, None]))) / 2
-
-
-def merge_chain(coefficients: Vector, covariance: Matrix, factors: list[Levels]) -> list[Indices]:
-    """Ever coarser sets of equal columns, as labels; -1 marks the columns that are 0.
-
-    Each step makes the merge that loses least, by a quadratic approximation, for each difference that it removes.
-    `covariance` is the inverse curvature of the objective, and 0 for the columns that are 0.
-    """
-    labels = np.where(coefficients != 0, np.arange(len(coefficients)), -1)
-    # A last coefficient, fixed at 0, stands for every reference level.
-    coefficients, covariance = np.append(coefficients, 0.0), np.pad(covariance, (0, 1))
-    chain = [labels]
-    while True:
-        options = [_cheapest_merge(coefficients, covariance, factor, labels) for factor in factors]
-        price, kept, merged = min(options, default=(np.inf, 0, 0))
-        if price == np.inf:
-            return chain
-        shared = covariance[kept] - covariance[merged]
-        gain = shared / max(shared[kept] - shared[merged], 1e-300)
-        coefficients = coefficients - gain * (coefficients[kept] - coefficients[merged])
-        covariance = covariance - np.outer(gain, shared)
-        chain.append(labels := np.where(labels == merged, kept, labels))
-
-
-def _cheapest_merge(
-    coefficients: Vector, covariance: Matrix, factor: Levels, labels: Indices
-) -> tuple[float, int, int]:
-    own = np.append(-1, labels[factor.columns])
-    sets = np.unique(own)
-    members = own == sets[:, None]
-    removed = np.triu(members @ factor.pairs @ members.T, 1)
-    block = covariance[np.ix_(sets, sets)]
-    variances = np.maximum(block.diagonal() + block.diagonal()[:, None] - 2 * block, 1e-300)
-    losses = (coefficients[sets] - coefficients[sets, None]) ** 2 / variances
-    prices = np.divide(losses, removed, out=np.full(losses.shape, np.inf), where=removed > 0)
-    first, second = np.unravel_index(prices.argmin(), prices.shape)
-    return float(prices[first, second]), int(sets[first]), int(sets[second])
-
-
-def sets_of(labels: Indices) -> list[Indices]:
-    return [np.flatnonzero(labels == label) for label in np.unique(labels[labels >= 0])]

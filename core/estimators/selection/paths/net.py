@@ -32,12 +32,13 @@ class NetSolver:
                 order[[at, column]], values[[at, column]] = order[[column, at]], values[[column, at]]
         traits[kernels.LASSO], traits[kernels.RIDGE] = penalty.weights[0, order] / self._unit, penalty.weights[1, order]
         traits[kernels.HERE] = rough_intercepts(likelihood, columns)[order] / self._unit
-        counters = np.array([(len(free), 0, 1, 0, np.inf, np.inf)], kernels.COUNTERS)
+        counters = np.array([(len(free), 0, 1, 0, np.inf, np.inf, np.inf)], kernels.COUNTERS)
         work = np.empty(columns.n_rows, np.float32), np.array([compiled.new_bends()] * 2), counters
         limits = loose_precision(columns.n_rows), likelihood.dispersion.is_estimated, MOST_WORKING_COLUMNS
         self._rows, self._state = rows, kernels.State(values, order, traits, offsets, *work, *limits)
         self._gram: Matrix = np.empty((len(free), len(free)), np.float32)
-        self.value = self._total * self._unit**2 * kernels.start(rows, self._state, self._gram)
+        kernels.walk(rows, self._state, self._gram, np.zeros(0), 0.0, np.zeros(0), np.zeros((0, 0)))
+        self.value = self._total * self._unit**2 * float(counters["first"][0])
         """Of the fit without penalised columns."""
 
     def along(self, levels: Vector, enough: float, *, with_df: bool) -> Iterator[Stretch]:

@@ -13,7 +13,8 @@ from core.numerics.compiled import kernel
 
 GAUSSIAN, BINOMIAL, POISSON, COX = range(4)
 LASSO, RIDGE, SLOPE, HERE, SOLUTION, _EARLIER, _LAST_READ = range(N_TRAITS := 7)
-COUNTERS = np.dtype([("size", int), *((name, float) for name in ("value", "scale", "wasted", "level", "earlier"))])
+_COUNTED = ("value", "scale", "wasted", "level", "earlier", "first")
+COUNTERS = np.dtype([("size", int), *((name, float) for name in _COUNTED)])
 _MOST_STEPS, _MOST_HALVINGS, _MOST_SWEEPS, _BLOCK = 200, 30, 1000, 64
 _SWEEPS_A_ROUND, _MOST_CONJUGATE_STEPS = 4, 30
 _ROUNDING, _SLACK, _UNMET = 1e-6, 1e-4, 2e-3
@@ -180,13 +181,8 @@ def _move(rows: Rows, state: State, gram: Matrix, target: Vector) -> None:
             fall = _dot(steps, gram[column])
             now["value"] += steps[column] * (traits[SLOPE, column] - fall / 2)
             traits[SLOPE, column] -= fall
-    else:
-        _read(rows, state)
-
-
-@kernel
-def _read(rows: Rows, state: State) -> None:
-    now, traits, eta = state.counters[0], state.traits, state.offsets.copy()
+        return
+    eta = state.offsets.copy()
     for column in range(now["size"]):
         traits[_LAST_READ, column] = coefficient = traits[HERE, column]
         own = state.values[column]
@@ -355,19 +351,18 @@ def _admit(rows: Rows, state: State, gram: Matrix, level: float) -> Matrix:
 
 
 @kernel
-def start(rows: Rows, state: State, gram: Matrix) -> float:
-    """Fit the columns that have no penalty, which are the working ones."""
-    _read(rows, state)
-    _inform(rows, state, gram, np.int64(0))
-    return _converge(rows, state, gram, 0.0, 1e-5)
-
-
-@kernel
 def walk(
     rows: Rows, state: State, gram: Matrix, levels: Vector, enough: float, values: Vector, solutions: Matrix
 ) -> Matrix:
-    """Fill in each lambda's value and solution, until one fails or its value passes `enough`. Returns `gram`."""
+    """Fill in each lambda's value and solution, until one fails or its value passes `enough`. Returns `gram`.
+
+    The first call begins by fitting the columns that have no penalty, which are the working ones.
+    """
     now, traits = state.counters[0], state.traits
+    if now["first"] == np.inf:
+        _move(rows, state, gram, traits[HERE, : now["size"]].copy())
+        _inform(rows, state, gram, np.int64(0))
+        now["first"] = _converge(rows, state, gram, 0.0, 1e-5)
     for at, level in enumerate(levels):
         onwards = min((level - now["level"]) / (now["level"] - now["earlier"]), 1.0) if now["earlier"] < np.inf else 0.0
         last, guess = traits[SOLUTION, : now["size"]].copy(), np.zeros(now["size"])

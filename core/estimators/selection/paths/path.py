@@ -3,53 +3,27 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, Self, TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
-from scipy import sparse
 
-from core.arrays import Indices, Mask, Matrix, Vector
+from core.arrays import Indices, Vector
 from core.errors import InputError, NotConvergedError
 from core.estimators.selection.columns import Columns, row_weights
 from core.estimators.selection.compiled import Compiled
 from core.estimators.selection.integrated import Integrated
-from core.estimators.selection.paths.fusion import Contrasts, Levels, merge_chain, sets_of
 from core.estimators.selection.paths.net import NetSolver
-from core.estimators.selection.paths.solver import MOST_WORKING_COLUMNS, Solver, Stretch
-from core.estimators.selection.paths.sparsity import PathPenalty, Sparsity, jittered
+from core.estimators.selection.paths.partitions import Partitions
+from core.estimators.selection.paths.recipe import Recipe, Weighing
+from core.estimators.selection.paths.solver import MOST_WORKING_COLUMNS, Solver, Stretch, not_converged
+from core.estimators.selection.paths.sparsity import PathPenalty, Sparsity
 from core.likelihoods.glm import GlmLikelihood
 from core.likelihoods.likelihood import Likelihood
 from core.likelihoods.rows import RowLikelihood
 
-Shape: TypeAlias = Literal["net", "group", "exclusive", "contrasts", "fused_group"]
 _SATURATED, _STALLED = 1e-3, 1e-5
 _FUSES_ALL = 1e30
 _FEWEST_SINGLE_PRECISION_ENTRIES = 2_000_000
-
-
-@dataclass(frozen=True, eq=False)
-class Recipe:
-    """A penalty as it is asked for. Its weights are worked out anew on each set of rows."""
-
-    shape: Shape
-    factors: Vector
-    """What lambda is multiplied by in each column; 0 where there is no penalty."""
-    groups: Indices
-    alpha: float = 1.0
-    adaptive: bool = False
-    balanced: bool = True
-    """Whether lambda is rescaled in each further parameter, by its information beside the first one's."""
-    levels: Sequence[Levels] = ()
-    """The factors whose levels may be fused."""
-    contrasts: sparse.csr_array | None = None
-    fusions: Sequence[float] = ()
-    """The prices of an unequal pair of levels."""
-    is_tuned: bool = False
-    """Whether lambda only indexes the path, so that it may follow a free scale."""
-
-    @classmethod
-    def none(cls, size: int) -> Self:
-        return cls("net", np.zeros(size), np.arange(size))
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +77,8 @@ class Path:
         self._intercepts = replace(intercepts, values=intercepts.values.astype(float))
         self.penalty = self._penalty()
         if recipe.shape == "fused_group":
-            self._unordered = replace(self._standard, values=self._standard.values.copy())
+            unordered = replace(self._standard, values=self._standard.values.copy())
+            self._partitions = Partitions(unordered, recipe.levels, recipe.fusions)
         if np.count_nonzero(self.penalty.unscreened) > MOST_WORKING_COLUMNS:
             raise InputError(f"At most {MOST_WORKING_COLUMNS:,} columns can be without a penalty.", code="too_large")
         self._follows = recipe.is_tuned and not recipe.fusions and _has_free_scale(self.likelihood)
@@ -199,7 +174,8 @@ class Path:
 
     def _solutions(self, level: float, *, with_df: bool, tight: bool) -> list[Solution]:
         if self.recipe.shape == "fused_group":
-            return self._fused(level, tight=tight)
+            fits = self._partitions.fits(self.solver, level, tight=tight)
+            return [Solution(self.scaling.to_user(each), value, df) for each, value, df in fits]
         df = self.solver.degrees_of_freedom() if with_df else np.nan
         return self._in_user_units(
             Stretch(self.solver.coefficients[None], np.array([self.solver.value]), np.array([df]))
@@ -226,51 +202,11 @@ class Path:
         return np.asarray(self.recipe.factors * balance[self._standard.predictor])
 
     def _penalty(self) -> PathPenalty:
-        recipe, factors, standard = self.recipe, self.factors, self._standard
-        pilot = self._pilot() if recipe.adaptive else None
-        if recipe.contrasts is not None:
-            return self._contrasts(recipe.contrasts, factors, pilot)
-        weights = np.zeros((4, len(factors)))
-        if recipe.shape == "net":
-            weights[0] = recipe.alpha * factors / (1 if pilot is None else _floored(pilot * self.scaling.scales))
-            # glmnet standardises a Gaussian response too, which only the ridge part notices.
-            is_quadratic = isinstance(self.likelihood, GlmLikelihood) and self.likelihood.is_quadratic
-            spread = (
-                np.sqrt(max(-2 * self._null_fit.value / self._total, 0)) if is_quadratic and recipe.alpha < 1 else 1.0
-            )
-            weights[1] = (1 - recipe.alpha) * factors**2 / np.maximum(recipe.factors, 1e-300) / (spread or 1.0)
-            for predictor in range(len(standard.offsets)) if recipe.alpha == 0 else ():
-                members = np.flatnonzero((factors > 0) & (standard.predictor == predictor))
-                if len(members) > standard.n_rows:
-                    self.scaling.rotate(standard, members, self._weights, whiten=False)
-        elif recipe.shape == "exclusive":
-            weights[3] = factors**2 / np.maximum(recipe.factors, 1e-300)
-        else:
-            weights[2] = factors * self._group_sizes(factors > 0, pilot)
-        return Sparsity(weights, recipe.groups)
-
-    def _group_sizes(self, penalised: Mask, pilot: Vector | None) -> Vector:
-        """The root of each group's size, over its pilot's length. The group lasso makes each group orthonormal."""
-        groups, values = self.recipe.groups, self._standard.values
-        sizes = np.bincount(groups)[groups].astype(float)
-        standard_pilot = np.ones(len(groups)) if pilot is None else pilot * self.scaling.scales
-        lengths = standard_pilot.copy()
-        for group in np.unique(groups[penalised & (sizes > 1)]) if self.recipe.shape == "group" else ():
-            members = np.flatnonzero(groups == group)
-            if pilot is not None:
-                lengths[members] = np.sqrt(
-                    self._weights @ (standard_pilot[members] @ values[members]) ** 2 / self._total
-                )
-            sizes[members] = max(self.scaling.rotate(self._standard, members, self._weights, whiten=True), 1)
-        return np.asarray(np.sqrt(sizes) / _floored(lengths))
-
-    def _contrasts(self, contrasts: sparse.csr_array, factors: Vector, pilot: Vector | None) -> Contrasts:
-        """The given contrasts, and a lasso on the penalised columns that none of them has."""
-        scales = np.where(self.scaling.scales > 0, self.scaling.scales, 1)
-        alone = (factors > 0) & (abs(contrasts).sum(axis=0) == 0)
-        rows = sparse.vstack([contrasts, sparse.diags_array(scales, format="csr")[alone]], format="csr")
-        weights = (abs(rows) @ factors) / abs(rows).sum(axis=1) / (1 if pilot is None else _floored(rows @ pilot))
-        return Contrasts(sparse.csr_array(sparse.diags_array(weights) @ rows @ sparse.diags_array(1 / scales)))
+        # glmnet standardises a Gaussian response too, which only the ridge part notices.
+        notices = isinstance(self.likelihood, GlmLikelihood) and self.likelihood.is_quadratic and self.recipe.alpha < 1
+        spread = np.sqrt(max(-2 * self._null_fit.value / self._total, 0)) if notices else 1.0
+        pilot = self._pilot() if self.recipe.adaptive else None
+        return Weighing(self.recipe, self.factors, self._standard, self.scaling, self._weights, pilot).penalty(spread)
 
     def _pilot(self) -> Vector:
         """Ridge estimates, under a prior by which all columns together explain as much as the noise does."""
@@ -288,60 +224,12 @@ class Path:
             raise not_converged()
         return self.scaling.to_user(self.solver.coefficients)
 
-    def _fused(self, level: float, *, tight: bool) -> list[Solution]:
-        """For each price, the best partition in a greedy chain of merges, fitted exactly."""
-        solver, penalty, factors = self.solver, self.solver.penalty, list(self.recipe.levels)
-        if not isinstance(penalty, Sparsity):
-            raise TypeError("Levels are fused under a group lasso")
-        coefficients = solver.coefficients
-        support = penalty.support(coefficients)
-        places = np.argsort(solver.working)[np.searchsorted(np.sort(solver.working), support)]
-        curvature = solver.information(fresh=True)[np.ix_(places, places)]
-        curvature = curvature + level * penalty.derivatives(coefficients, support)[1]
-        factor, covariance = jittered(curvature), np.zeros((len(coefficients), len(coefficients)))
-        covariance[np.ix_(support, support)] = factor.inverse().matrix if factor else np.eye(len(support))
-        chain = merge_chain(coefficients, covariance, factors)
-        losses, pairs = np.array([self._merge_costs(labels, coefficients, curvature, support) for labels in chain]).T
-        chosen = [int(np.argmin(losses + price * pairs)) for price in self.recipe.fusions]
-        fits = {at: self._under_partition(chain[at], penalty, level, tight=tight) for at in set(chosen)}
-        return [fits[at] for at in chosen]
-
-    def _merge_costs(self, labels: Indices, at: Vector, curvature: Matrix, support: Indices) -> tuple[float, float]:
-        members = (labels[support] == np.unique(labels[labels >= 0])[:, None]).astype(float)
-        pulled = curvature @ at[support]
-        factor = jittered(members @ curvature @ members.T)
-        kept = (members @ pulled) @ factor.solve(members @ pulled) if factor else 0.0
-        return float(at[support] @ pulled - kept) / 2, sum(each.n_unequal(labels) for each in self.recipe.levels)
-
-    def _under_partition(self, labels: Indices, penalty: Sparsity, level: float, *, tight: bool) -> Solution:
-        sets = sets_of(np.where(penalty.unscreened, np.arange(len(labels)), labels))
-        merged, roots = self._unordered.combined(sets), np.sqrt([len(members) for members in sets])
-        # With each merged column divided by the root of its size, the penalty is again a group lasso.
-        merged.values[:] /= roots[:, None]
-        first = np.array([members[0] for members in sets], np.intp)
-        solver = Solver(self.likelihood, merged, penalty.take(first), self._total)
-        if not (solver.solve(np.inf) and solver.solve(level, tight=tight)):
-            raise not_converged()
-        coefficients = np.zeros(len(labels))
-        for members, value in zip(sets, solver.coefficients / roots, strict=True):
-            coefficients[members] = value
-        df = int(np.count_nonzero(solver.coefficients))
-        return Solution(self.scaling.to_user(coefficients), solver.value, df)
-
 
 def _has_free_scale(likelihood: Likelihood) -> bool:
     inner = likelihood.inner if isinstance(likelihood, Integrated) else likelihood
     if isinstance(inner, GlmLikelihood):
         return inner is not likelihood and inner.dispersion.is_estimated
     return isinstance(inner, RowLikelihood) and not inner.family.support.is_discrete
-
-
-def _floored(estimates: Vector) -> Vector:
-    return np.maximum(np.abs(estimates), max(1e-8 * np.abs(estimates).max(initial=0), 1e-150))
-
-
-def not_converged() -> NotConvergedError:
-    return NotConvergedError("The penalised fit did not converge. Raise lambda, or simplify the model.")
 
 
 def unpenalised(task: Task, sets: Sequence[Indices], rows: Indices) -> tuple[Solution, bool]:

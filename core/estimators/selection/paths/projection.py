@@ -8,7 +8,8 @@ from scipy import sparse
 
 from core.arrays import Indices, Matrix, Vector
 from core.estimators.selection.columns import row_weights
-from core.estimators.selection.paths.path import Path, Recipe, Solution, Task
+from core.estimators.selection.paths.path import Path, Solution, Task
+from core.estimators.selection.paths.recipe import Recipe
 from core.estimators.selection.paths.solver import Stretch
 
 Weighting: TypeAlias = Literal["ridge", "signs", "gaussian"]

@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from core.arrays import Indices, Mask, Matrix, Vector
-from core.errors import InputError
+from core.errors import InputError, NotConvergedError
 from core.estimators.selection.columns import Columns, rough_intercepts
 from core.estimators.selection.integrated import Integrated
-from core.estimators.selection.paths.sparsity import PathPenalty, Sparsity, jittered
+from core.estimators.selection.paths.information import positive_information
+from core.estimators.selection.paths.sparsity import PathPenalty, Sparsity
 from core.likelihoods.likelihood import Likelihood
 from core.likelihoods.survival.cox import CoxLikelihood, Hazards
 from core.likelihoods.survival.risk_means import RiskMeans
@@ -22,7 +23,6 @@ MOST_WORKING_COLUMNS = 4000
 _MOST_STEPS = 300
 _TIGHT = 1e-15
 _FLAT = 1e-9
-_GRAM_ROWS = 2048
 
 
 def loose_precision(n_rows: int) -> float:
@@ -287,37 +287,18 @@ class Solver:
         return np.asarray(self.likelihood.derivatives(self._here.predictors).weights / self.total)
 
     def _new_gram(self) -> Matrix:
-        """The information where it is positive; else that of each predictor alone, by the sizes of its curvatures."""
-        values, weights = self._values[: self._size], self._weights
-        members = [np.flatnonzero(own) for own in self._owners(self.working)]
+        values, weights, predictors = self._values[: self._size], self._weights, self._here.predictors
         if isinstance(self.likelihood, CoxLikelihood) and self._links_rows:
-            hazards = Hazards(self.likelihood, self._here.predictors[0])
-            return RiskMeans.of_columns(values.T, hazards).information() / self.total
+            return RiskMeans.of_columns(values.T, Hazards(self.likelihood, predictors[0])).information() / self.total
         if self._followed:
             # The step of a penalised predictor must not count on the scale moving with it.
-            is_apart = np.bincount(self._predictor, ~self.penalty.unscreened, len(members)) > 0
-            weights = weights * (np.eye(len(members), dtype=bool) | ~(is_apart | is_apart[:, None]))[:, :, None]
-        if len(members) > 1 or isinstance(self.likelihood, Integrated):
-            gram = np.zeros((self._size, self._size))
-            for first, second in zip(*np.triu_indices(len(members)), strict=True):
-                block = np.dot(values[members[first]] * weights[first, second], values[members[second]].T)
-                gram[np.ix_(members[first], members[second])] = block
-                gram[np.ix_(members[second], members[first])] = block.T
-            if isinstance(self.likelihood, Integrated):
-                owners = self._predictor[self.working]
-                gram -= self.likelihood.absorbed(self._here.predictors, values, owners) / self.total
-            if jittered(gram, 1e-6):
-                return gram
-        gram = np.zeros((self._size, self._size))
-        for predictor, own in enumerate(members):
-            roots = np.sqrt(np.abs(weights[predictor, predictor])).astype(values.dtype)
-            gram[np.ix_(own, own)] = _gram(values if len(own) == len(values) else values[own], roots)
-        return gram
+            is_apart = np.bincount(self._predictor, ~self.penalty.unscreened, len(weights)) > 0
+            weights = weights * (np.eye(len(weights), dtype=bool) | ~(is_apart | is_apart[:, None]))[:, :, None]
+        owners, absorbed = self._predictor[self.working], None
+        if isinstance(self.likelihood, Integrated):
+            absorbed = self.likelihood.absorbed(predictors, values, owners) / self.total
+        return positive_information(values, owners, weights, absorbed)
 
 
-def _gram(values: Matrix, roots: Vector) -> Matrix:
-    total = np.zeros((len(values), len(values)))
-    for start in range(0, len(roots), _GRAM_ROWS):
-        weighted = values[:, start : start + _GRAM_ROWS] * roots[start : start + _GRAM_ROWS]
-        total += np.dot(weighted, weighted.T)
-    return total
+def not_converged() -> NotConvergedError:
+    return NotConvergedError("The penalised fit did not converge. Raise lambda, or simplify the model.")

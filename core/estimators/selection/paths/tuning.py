@@ -7,7 +7,9 @@ import numpy as np
 
 from core.arrays import Indices, Matrix, Vector
 from core.estimators.selection.folds import HeldOut, Split, mean_and_error, stepper
-from core.estimators.selection.paths.path import Path, Recipe, Solution, Task, not_converged, unpenalised
+from core.estimators.selection.paths.path import Path, Solution, Task, unpenalised
+from core.estimators.selection.paths.recipe import Recipe
+from core.estimators.selection.paths.solver import not_converged
 from core.numerics.threads import in_parallel
 from core.progress import Progress
 

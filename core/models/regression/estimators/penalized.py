@@ -10,8 +10,10 @@ from core.data import Data
 from core.errors import InputError
 from core.estimators.laplace import Point
 from core.estimators.selection.integrated import Integrated
-from core.estimators.selection.paths.path import Recipe, Solution, Task, not_converged
+from core.estimators.selection.paths.path import Solution, Task
 from core.estimators.selection.paths.projection import ProjectedTask, Weighting, draw
+from core.estimators.selection.paths.recipe import Recipe
+from core.estimators.selection.paths.solver import not_converged
 from core.estimators.uncertainty import Uncertainty
 from core.likelihoods.likelihood import Likelihood
 from core.likelihoods.rows import RowLikelihood

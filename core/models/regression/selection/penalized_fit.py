@@ -10,7 +10,9 @@ from core.arrays import Indices, Vector
 from core.errors import InputError
 from core.estimators.selection.folds import Splitter, stepper
 from core.estimators.selection.integrated import Integrated
-from core.estimators.selection.paths.path import Path, Recipe, Solution, Task, not_converged, unpenalised
+from core.estimators.selection.paths.path import Path, Solution, Task, unpenalised
+from core.estimators.selection.paths.recipe import Recipe
+from core.estimators.selection.paths.solver import not_converged
 from core.estimators.selection.paths.tuning import Candidates, candidates, lambdas, nested_models
 from core.models.regression.selection.fixed_part import FixedPart
 from core.models.regression.selection.paths import path_plot, path_table

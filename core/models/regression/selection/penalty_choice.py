@@ -10,7 +10,7 @@ from scipy import sparse
 from core.arrays import Indices, Mask, Vector
 from core.errors import InputError, quoted, suggestion
 from core.estimators.selection.paths.fusion import Levels
-from core.estimators.selection.paths.path import Recipe, Shape
+from core.estimators.selection.paths.recipe import Recipe, Shape
 from core.models.regression.selection.fixed_part import FixedPart
 from core.spec import Spec
 

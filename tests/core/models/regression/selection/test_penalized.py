@@ -338,8 +338,10 @@ def test_the_compiled_path_is_that_of_the_general_solver(family, shape, alpha, m
     np.testing.assert_allclose(estimates(compiled), estimates(general), rtol=1e-4)
 
 
-@pytest.mark.parametrize("family", ["gaussian", "poisson"])
-def test_the_path_is_near_the_exact_fit_with_nearly_equal_columns_or_huge_counts(family):
+@pytest.mark.parametrize(
+    ("family", "penalty"), [("gaussian", "lasso"), ("poisson", "lasso"), ("gaussian", "group_lasso")]
+)
+def test_the_path_is_near_the_exact_fit_with_nearly_equal_columns_or_huge_counts(family, penalty):
     generator = np.random.default_rng(0)
     x = generator.standard_normal((300, 1)) + 0.01 * generator.standard_normal((300, 30))
     eta = 100 * (x[:, 0] - x[:, 1]) + x[:, 2]
@@ -348,6 +350,6 @@ def test_the_path_is_near_the_exact_fit_with_nearly_equal_columns_or_huge_counts
         if family == "gaussian"
         else generator.poisson(np.exp(12 + eta + generator.normal(size=300)))
     )
-    result = penalized(frame(x, y=y), family=family, select="bic")
+    result = penalized(frame(x, y=y), family=family, penalty=penalty, select="bic")
     on_path = result.tables["path"].filter("chosen")["log_likelihood"].item()
     assert on_path == pytest.approx(result.statistics["log_likelihood"], rel=1e-3)
