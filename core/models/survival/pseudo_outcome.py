@@ -127,7 +127,8 @@ class PseudoInference(Inference):
     def covariance(self, kind: CovarianceType, cluster: str | None) -> Inverse:
         """The sandwich, of the coefficients that are not random effects. Penalties add their allowance for bias."""
         problem, bread = self.problem, self.unscaled_covariance
-        design, dense = problem.design, np.arange(bread.n_dense)
+        design = problem.design
+        dense = np.arange(design.size if design.large_factor else bread.n_dense)
         if design.n_rows * len(dense) > _MOST_INFLUENCES:
             message = f"Rows times coefficients may be at most {_MOST_INFLUENCES:,}. Use fewer terms or a lower k."
             raise InputError(message, code="too_large")
