@@ -45,8 +45,8 @@ def _regression(formula, **fields):
     return {"kind": "regression", "formula": formula, **fields}
 
 
-def _fixest(function, formula, options=""):
-    call = f"{function}({formula}, d, {options}vcov = 'iid', notes = FALSE)"
+def _fixest(function, formula, errors="'iid'"):
+    call = f"{function}({formula}, d, vcov = {errors}, notes = FALSE)"
     return Peer(f"fixest {function}", "R", "library(fixest); setFixest_nthreads(0)", call, "logLik(fit)")
 
 
@@ -74,6 +74,12 @@ WORKLOADS = [
         shops,
         _regression("sold ~ price + stock + week + shop", family="poisson"),
         [_fixest("fepois", "sold ~ price + stock | week + shop")],
+    ),
+    Workload(
+        "design_5000_clusters",
+        shops,
+        _regression("y ~ price + stock + week + shop", covariance="cluster", cluster="shop"),
+        [_fixest("feols", "y ~ price + stock | week + shop", "~shop")],
     ),
     Workload("design_rare_events", rare, _regression("y ~ .", family="binomial"), [_FASTGLM]),
     Workload("design_300_columns", wide, _regression(_WIDE), [_fixest("feols", _WIDE)]),

@@ -104,11 +104,17 @@ class Design:
 
     def grouped_sums(self, vectors: Matrix, groups: Indices) -> Matrix:
         """`multiply_transposed` within each group of rows, of shape (groups, coefficients)."""
+        return self.transform.from_raw(self.raw_grouped_sums(vectors, groups).toarray().T).T
+
+    def raw_grouped_sums(self, vectors: Matrix, groups: Indices) -> sparse.csr_array:
         shape, rows = (int(groups.max()) + 1, self.n_rows), np.arange(self.n_rows)
-        raw = np.zeros((shape[0], self.raw.n_columns))
-        for predictor, vector in enumerate(vectors):
-            raw += (sparse.csr_array((vector, (groups, rows)), shape=shape) @ self.raw.to_sparse(predictor)).toarray()
-        return self.transform.from_raw(raw.T).T
+        sums = [sparse.csr_array((vector, (groups, rows)), shape=shape) for vector in vectors]
+        return sum(
+            (each @ self.raw.to_sparse(at) for at, each in enumerate(sums[1:], 1)), sums[0] @ self.raw.to_sparse(0)
+        )
+
+    def to_sparse(self, predictor: int = 0) -> sparse.csr_array:
+        return self.raw.to_sparse(predictor) @ self.transform.to_sparse()
 
     def to_dense(self, predictor: int = 0) -> Matrix:
         """X_k T, of shape (n, coefficients), for a few rows or a narrow model."""

@@ -24,6 +24,7 @@ def shops():
         "day": generator.choice(list("abcde"), len(x)),
     }
     responses = {"y": generator.normal(eta), "sold": generator.poisson(np.exp(eta + 2)) * (shop % 100 != 7)}
+    responses |= {"time": generator.exponential(np.exp(eta)), "seen": np.arange(len(x)) % 8 > 0}
     return pl.DataFrame({**columns, **responses}).with_columns(
         pl.col("shop").cast(pl.String), region=pl.format("R{}", pl.col("shop") % 4)
     )
@@ -34,6 +35,10 @@ def shops():
     [
         ("y ~ x + shop + year + day", {}, []),
         ("y ~ 0 + shop + x", {"covariance": "HC3"}, []),
+        ("y ~ x + shop + year", {"covariance": "cluster", "cluster": "shop"}, []),
+        ("y ~ shop + s(x)", {"covariance": "cluster", "cluster": "day"}, []),
+        ("Surv(time, seen) ~ shop + x", {"family": "cox"}, []),
+        ("Surv(time, seen) ~ shop + x", {"family": "weibull", "covariance": "HC0"}, []),
         ("y ~ size + shop + region + x", {}, ["aliased"]),
         ("y ~ shop + s(x) + day", {}, []),
         ("y ~ x + shop + (1|day)", {"estimator": {"type": "ml"}}, ["singular_fit"]),
