@@ -84,7 +84,8 @@ def check_prediction(fitted: Fitted | None, options: PredictionOptions) -> Fitte
 
 def predict(fitted: Fitted | None, data: pl.DataFrame | Data, options: PredictionOptions | None = None) -> Prediction:
     options = options or PredictionOptions()
-    return check_prediction(fitted, options).predict(_as_data(data), options)
+    with single_blas_thread():
+        return check_prediction(fitted, options).predict(_as_data(data), options)
 
 
 def parse_analysis(analysis: Mapping[str, Any] | AnalysisSpec) -> AnalysisSpec:

@@ -31,7 +31,7 @@ def row_inflation(
     room = 1 - leverages(likelihood, design, predictors, inverse)
     if room.min() < 1e-10:
         raise InputError(f"{kind} is undefined, as a row alone determines a coefficient. Use HC1.", field="covariance")
-    return room ** (-1 if kind == "HC2" else -2)
+    return np.asarray(room ** (-1 if kind == "HC2" else -2))
 
 
 def sandwich(

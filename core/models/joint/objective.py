@@ -119,7 +119,7 @@ def maximise_joint(objective: JointObjective, start: Vector, progress: Progress)
             expansion, last = objective.at(expansion.coefficients + away), None
         else:
             last = None
-            expansion = maximise(objective, expansion, point.prior, progress, tolerance=0.1**rounds).expansion
+            expansion = maximise(objective, expansion, point.prior, progress, tolerance=_UNCHECKED / 2).expansion
         if not np.isfinite(expansion.value):
             break
     raise _not_converged()

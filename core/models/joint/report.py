@@ -1,6 +1,5 @@
 """A joint model's tables and statistics."""
 
-import math
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -12,6 +11,7 @@ from core.estimators.laplace import Point
 from core.formula.tree import Name
 from core.models.joint.fitted import JointFit
 from core.models.joint.markers import Marker
+from core.numerics.criteria import information_criteria
 from core.numerics.wald import interval, ratio_columns, wald_columns
 from core.plots.fields import Axis
 from core.plots.marks import lines
@@ -27,8 +27,8 @@ _EVENTS_FOR_EACH_COEFFICIENT = 5
 def joint_result(fit: JointFit, point: Point, counts: Mapping[str, int], warnings: list[Notice], run: Run) -> Result:
     structure, (rows, columns, values) = fit.structure, point.prior.precision
     edf, log_likelihood = structure.size - float(values @ fit.covariance[rows, columns]), point.mode.value
-    statistics = {**counts, "log_likelihood": log_likelihood, "edf": edf, "aic": 2 * (edf - log_likelihood)}
-    statistics["bic"] = math.log(counts["n_subjects"]) * edf - 2 * log_likelihood
+    statistics = {**counts, "log_likelihood": log_likelihood, "edf": edf}
+    statistics |= information_criteria(log_likelihood, edf, counts["n_subjects"])
     baseline = _baseline_table(fit, run.level)
     tables = {
         "coefficients": _coefficient_table(fit, run.level),

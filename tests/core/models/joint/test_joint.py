@@ -155,6 +155,11 @@ def test_a_slope_that_hardly_varies_is_fitted(run):
     assert result.tables["variance_components"]["sd"][1] < 0.1
 
 
+def test_a_variance_grows_back_from_nearly_zero():
+    result = joint(SCORE_MODEL, *Scores().simulate(np.random.default_rng([7, 236]), 200))
+    assert_recovered(result, {("event", "association", "value(score,response)"): 1.2})
+
+
 def test_delayed_entry_and_slopes_are_recovered():
     generator, grid = np.random.default_rng(2), np.linspace(0, 6, 300)
     b = generator.normal([0, 0.2], [1, 0.3], (2500, 2))
