@@ -70,7 +70,8 @@ def reduce_bias(
         inner = adjusted.objective(design)
         mode = maximise(inner, inner.at(coefficients), prior)
         move, coefficients = mode.coefficients - coefficients, mode.coefficients
-        unit = likelihood.dispersion.unit(likelihood.value(design.predictors(coefficients)))
+        has_scale = likelihood.dispersion.is_estimated
+        unit = likelihood.dispersion.unit(likelihood.value(design.predictors(coefficients))) if has_scale else 1.0
         is_settled = move @ (mode.expansion.information @ move) < _TOLERANCE * (unit + 1e-3 * abs(mode.value))
         if is_settled or not mode.converged:
             break

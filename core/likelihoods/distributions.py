@@ -126,6 +126,15 @@ def is_scipy_continuous(distribution: Distribution) -> bool:
     return isinstance(getattr(distribution, "dist", None), stats.rv_continuous)
 
 
+def tails_of(distribution: Distribution, y: Vector) -> tuple[Vector, Vector]:
+    """P(Y <= y) and P(Y > y), under any distribution."""
+    return (
+        distribution.tails(y)
+        if isinstance(distribution, OwnDistribution)
+        else (distribution.cdf(y), distribution.sf(y))
+    )
+
+
 def probability_of(distribution: Distribution, y: Vector) -> Vector:
     """P(Y = y), under any distribution."""
     return np.zeros(np.shape(y)) if is_scipy_continuous(distribution) else np.asarray(distribution.pmf(y))

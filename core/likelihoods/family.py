@@ -38,6 +38,14 @@ class Support:
     contains: Callable[[Vector], Mask]
     is_discrete: bool = False
 
+    @property
+    def has_zero(self) -> bool:
+        return bool(self.contains(np.zeros(1))[0])
+
+    @property
+    def has_negatives(self) -> bool:
+        return bool(self.contains(-np.ones(1))[0])
+
 
 REALS = Support("a number", np.isfinite)
 POSITIVES = Support("above 0", lambda y: y > 0)
@@ -104,7 +112,7 @@ class Family(Storable, ABC):
         """Why this family has no zero-inflated or hurdle form, if it has none."""
         if not self.has_likelihood:
             return "it has no likelihood. Use poisson, negative_binomial or beta_binomial"
-        if not self.support.is_discrete and self.support.contains(np.array([-1.0]))[0]:
+        if not self.support.is_discrete and self.support.has_negatives:
             return "it is continuous around zero. Use a family of counts or of positive numbers"
         if self.has_trials and form == "hurdle":
             return "a hurdle's mean would depend on the trials. Use 'inflated'"

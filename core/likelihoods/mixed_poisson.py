@@ -33,14 +33,21 @@ class MixedPoisson(OwnCounts):
             rest = log_rising_excess(size, count) - (count + size) * np.log1p(self.mu * self.sigma)
         return np.where(y < 0, -np.inf, special.xlogy(count, self.mu) - log_gamma(count + 1) + rest)
 
-    def cdf(self, y: Vector) -> Vector:
-        return np.where(y < 0, 0, self._tail(y, special.pdtr, special.betaincc))
-
-    def sf(self, y: Vector) -> Vector:
-        return np.where(y < 0, 1, self._tail(y, special.pdtrc, special.betainc))
-
     def tails(self, y: Vector) -> tuple[Vector, Vector]:
-        return self.cdf(y), self.sf(y)
+        """The upper tail's functions are far the quicker, so the lower one has its own only where it is small."""
+        count, mu, sigma = np.broadcast_arrays(np.atleast_1d(np.maximum(np.floor(y), 0)), self.mu, self.sigma)
+        of_above, of_below, arguments = special.pdtrc, special.pdtr, [count, mu]
+        if np.any(self.sigma):
+            sigma = np.maximum(sigma, _LEAST_SIGMA / np.maximum(mu, 1))
+            of_above, of_below, arguments = (
+                special.betainc,
+                special.betaincc,
+                [count + 1, 1 / sigma, mu * sigma / (1 + mu * sigma)],
+            )
+        above = of_above(*arguments)
+        below, is_small = 1 - above, above > 0.999
+        below[is_small] = of_below(*(each[is_small] for each in arguments))
+        return np.where(y < 0, 0, below), np.where(y < 0, 1, above)
 
     def mean(self) -> Vector:
         return self.mu
@@ -55,13 +62,6 @@ class MixedPoisson(OwnCounts):
     def rvs(self, size: int, random_state: np.random.Generator) -> Vector:
         rates = random_state.gamma(1 / self.sigma, self.mu * self.sigma, size) if np.any(self.sigma) else self.mu
         return random_state.poisson(rates, size).astype(float)
-
-    def _tail(self, y: Vector, of_poisson: np.ufunc, of_beta: np.ufunc) -> Vector:
-        count = np.maximum(np.floor(y), 0)
-        if not np.any(self.sigma):
-            return np.asarray(of_poisson(count, self.mu))
-        sigma = np.maximum(self.sigma, _LEAST_SIGMA / np.maximum(self.mu, 1))
-        return np.asarray(of_beta(count + 1, 1 / sigma, self.mu * sigma / (1 + self.mu * sigma)))
 
 
 @kernel

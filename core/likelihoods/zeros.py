@@ -9,7 +9,7 @@ import numpy as np
 
 from core.arrays import Vector
 from core.errors import InputError
-from core.likelihoods.distributions import OwnDistribution, log_density_of, probability_of
+from core.likelihoods.distributions import OwnDistribution, log_density_of, probability_of, tails_of
 from core.likelihoods.family import Distribution, Family, Parameter, Response, Support
 from core.likelihoods.links import LINKS, LOGIT, Link
 from core.numerics.autodiff import Array, jnp
@@ -55,7 +55,7 @@ class WithZeros(Family):
 
     def __post_init__(self) -> None:
         own = self.base.support
-        description = own.description if self._base_has_zeros else f"0, or {own.description}"
+        description = own.description if self.base.support.has_zero else f"0, or {own.description}"
         support = Support(description, lambda y: own.contains(y) | (y == 0), own.is_discrete)
         copied = ("name", "links", "has_trials", "rates", "weights_are_precisions")
         for name, value in {"support": support, **{name: getattr(self.base, name) for name in copied}}.items():
@@ -67,29 +67,30 @@ class WithZeros(Family):
         link, power = (_LOG_LOG, -1) if self.zeros_scale_with_exposure else (LOGIT, None)
         return (*self.base.parameters, Parameter("zi", link, lowest, "there are only zeros", power))
 
-    @property
-    def _base_has_zeros(self) -> bool:
-        return bool(self.base.support.contains(np.zeros(1))[0])
-
     def log_density(self, y: Array, *predictors: Array, **observed: Array) -> Array:
         *own, eta = predictors
         link, is_zero = self.parameters[-1].link, y == 0
         log_zi, log_rest = link.log_inverse(eta), link.log_complement(eta)
-        if self._base_has_zeros and self.form == "inflated":
+        if self.base.support.has_zero and self.form == "inflated":
             ordinary = log_rest + self.base.log_density(y, *own, **observed)
             return jnp.where(is_zero, log_add(log_zi, ordinary), ordinary)
         # A zero says nothing about the other parameters, so it gets stand-ins that cannot overflow.
         own = [jnp.where(is_zero, 0.0, each) for each in own]
-        positive = self.base.log_density(jnp.where(is_zero, 1.0 if self._base_has_zeros else 0.5, y), *own)
-        if self._base_has_zeros:
+        positive = self.base.log_density(jnp.where(is_zero, 1.0 if self.base.support.has_zero else 0.5, y), *own)
+        if self.base.support.has_zero:
             positive -= log_one_minus_exp(self.base.log_zero_probability(*own))
         return jnp.where(is_zero, log_zi, log_rest + positive)
 
     def distribution(self, *values: Vector, **observed: Any) -> Distribution:
-        return _ZeroMixture(self.base.distribution(*values[:-1], **observed), values[-1], self.form == "hurdle")
+        return _ZeroMixture(
+            self.base.distribution(*values[:-1], **observed),
+            values[-1],
+            self.form == "hurdle",
+            self.base.support.has_negatives,
+        )
 
     def mean(self, *values: Vector) -> Vector:
-        if self.form == "hurdle" and self._base_has_zeros:
+        if self.form == "hurdle" and self.base.support.has_zero:
             return super().mean(*values)
         return np.asarray((1 - values[-1]) * self.base.mean(*values[:-1]))
 
@@ -117,15 +118,20 @@ class _ZeroMixture(OwnDistribution):
     base: Distribution
     zi: Vector
     is_hurdle: bool
+    can_be_negative: bool
 
     @cached_property
     def _zero(self) -> Vector:
         return np.zeros(np.shape(self.zi))
 
     @cached_property
+    def _through_zero(self) -> tuple[Vector, Vector]:
+        return tails_of(self.base, self._zero)
+
+    @cached_property
     def _sides(self) -> tuple[Vector, Vector]:
         """The base's probabilities below and above 0."""
-        return self.base.cdf(self._zero - 0.5), self.base.sf(self._zero)
+        return self.base.cdf(self._zero - 0.5) if self.can_be_negative else self._zero, self._through_zero[1]
 
     @cached_property
     def scale(self) -> Vector:
@@ -143,8 +149,8 @@ class _ZeroMixture(OwnDistribution):
         return np.where(y == 0, self._at_zero, self.scale * probability_of(self.base, y))
 
     def tails(self, y: Vector) -> tuple[Vector, Vector]:
-        below, above = self.scale * self.base.cdf(y), self.scale * self.base.sf(y)
-        from_zero = np.maximum(below - self.scale * self.base.cdf(self._zero), 0) + self.scale * self._sides[0]
+        below, above = (self.scale * tail for tail in tails_of(self.base, y))
+        from_zero = np.maximum(below - self.scale * self._through_zero[0], 0) + self.scale * self._sides[0]
         through = np.where(above < 0.5, 1 - above, from_zero + self._at_zero)
         return np.where(y < 0, below, through), np.where(y < 0, 1 - below, above)
 

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from core.arrays import Matrix, Vector
+from core.arrays import Indices, Matrix, Vector
 from core.numerics.autodiff import Array, jax, jnp
 
 POWERS = [(first, second) for first in range(4) for second in range(4 - first)]
@@ -62,17 +62,22 @@ def by_differences(function: Callable[[Vector, Vector], Vector], first: Vector, 
     return np.array([coefficients[power] for power in POWERS])
 
 
+def runs(rows: Matrix) -> tuple[Matrix, Indices]:
+    """The first of each run of equal columns, as padding and constant parameters give, and each column's run."""
+    is_new = np.ones(rows.shape[1], bool)
+    is_new[1:] = (rows[:, 1:] != rows[:, :-1]).any(axis=0)
+    return np.ascontiguousarray(rows[:, is_new]), np.cumsum(is_new) - 1
+
+
 def differentiable(expand: Callable[[Vector, Vector, Vector], Matrix], y: Array, first: Array, second: Array) -> Array:
     """A function that JAX can differentiate three times, from NumPy code that gives its expansion at each row."""
     centre = jax.lax.stop_gradient(jnp.broadcast_arrays(y, first, second))
 
     def on_host(*arrays: Array) -> Matrix:
-        # Padding and constant parameters give runs of equal rows, each of which is expanded once.
-        rows = np.array(arrays, float).reshape(3, -1)
-        is_new = np.append(True, (rows[:, 1:] != rows[:, :-1]).any(axis=0))
+        distinct, places = runs(np.array(arrays, float).reshape(3, -1))
         with np.errstate(all="ignore"):
-            derivatives = expand(*np.ascontiguousarray(rows[:, is_new])) * _FACTORIALS
-        return np.reshape(derivatives.take(np.cumsum(is_new) - 1, axis=1), (len(POWERS), *arrays[0].shape))
+            derivatives = expand(*distinct) * _FACTORIALS
+        return np.reshape(derivatives.take(places, axis=1), (len(POWERS), *arrays[0].shape))
 
     shape = jax.ShapeDtypeStruct((len(POWERS), *centre[0].shape), float)  # type: ignore[no-untyped-call]
     derivatives = list(jax.pure_callback(on_host, shape, *centre, vmap_method="sequential"))

@@ -48,7 +48,11 @@ class _BoxCoxDistribution(OwnDistribution):
     mu: Vector
     sigma: Vector
     nu: Vector
-    standard: Distribution
+    tau: Vector | None = None
+
+    @cached_property
+    def standard(self) -> Distribution:
+        return FromScipy(stats.norm) if self.tau is None else FromScipy(stats.t, self.tau)
 
     @cached_property
     def _cut(self) -> tuple[Vector, Vector, Vector]:
@@ -69,12 +73,20 @@ class _BoxCoxDistribution(OwnDistribution):
         return np.where(y <= 0, 0, below / kept), np.where(y <= 0, 1, above / kept)
 
     def ppf(self, probability: Vector | float) -> Vector:
-        scaled = self.sigma * self.standard.ppf(self._cut[0] + probability * self._cut[2])
+        reached = self._cut[0] + probability * self._cut[2]
+        scaled = self.sigma * (special.ndtri(reached) if self.tau is None else special.stdtrit(self.tau, reached))
         with np.errstate(all="ignore"):
             return np.asarray(self.mu * np.exp(scaled * log1p_ratio(self.nu * scaled)))
 
     def mean(self) -> Vector:
         """Without the outermost 3e-7 of each tail; NaN where that much would matter."""
+        mu, *shapes = np.broadcast_arrays(
+            np.atleast_1d(self.mu), self.sigma, self.nu, *([] if self.tau is None else [self.tau])
+        )
+        distinct, places = taylor.runs(np.array(shapes))
+        return np.asarray(mu * _BoxCoxDistribution(np.ones(1), *distinct)._trimmed_mean()[places])
+
+    def _trimmed_mean(self) -> Vector:
         nodes, weights = uniform_rule(28)
         scores = _TRIMMED_AT * (2 * nodes - 1)
         weights = weights * np.exp(-scores * scores / 2)
@@ -98,7 +110,7 @@ class BoxCoxNormal(Family):
         return log_slope - z * z / 2 - HALF_LOG_TWO_PI - normal_log_tails(jnp.minimum(bound, 15.0))[0]
 
     def distribution(self, mu: Vector, sigma: Vector, nu: Vector) -> Distribution:
-        return _BoxCoxDistribution(mu, sigma, nu, FromScipy(stats.norm))
+        return _BoxCoxDistribution(mu, sigma, nu)
 
     def start(self, y: Vector, weights: Vector) -> Sequence[Vector | float]:
         return y, float(np.log(y).std()) or 1.0, 0.1
@@ -122,7 +134,7 @@ class BoxCoxT(Family):
         return log_slope + student_log_density(z, jnp.exp(log_tau)) - log_kept
 
     def distribution(self, mu: Vector, sigma: Vector, nu: Vector, tau: Vector) -> Distribution:
-        return _BoxCoxDistribution(mu, sigma, nu, FromScipy(stats.t, tau))
+        return _BoxCoxDistribution(mu, sigma, nu, tau)
 
     def start(self, y: Vector, weights: Vector) -> Sequence[Vector | float]:
         return np.exp(without_outliers(np.log(y))), robust_spread(np.log(y)), 0.1, 8.0

@@ -13,10 +13,13 @@ from core.likelihoods.links import IDENTITY, LOG, REAL_LINKS
 from core.numerics.autodiff import Array, jnp
 from core.numerics.special import log1p_ratio
 
+_FURTHEST = 1e100
+"""Far beyond it the ratio underflows, and the density would look high."""
+
 
 def _reduced(z: Array, shape: Array) -> tuple[Array, Array]:
     """log(1 + shape z) / shape, and whether it is allowed. Below a shape of -1 the likelihood has no maximum."""
-    is_allowed = (shape * z > -1) & (shape > -1)
+    is_allowed = (shape * z > -1) & (shape > -1) & (jnp.abs(z) * (1 + jnp.abs(shape)) < _FURTHEST)
     return z * log1p_ratio(jnp.where(is_allowed, shape * z, 0.0)), is_allowed
 
 

@@ -15,7 +15,7 @@ from core.estimators.uncertainty import Satterthwaite
 from core.formula.frame import ModelFrame
 from core.formula.tree import Node
 from core.linalg.symmetric import Inverse
-from core.models.kind import ModelSpec
+from core.models.refittable import Refittable
 from core.models.regression.mixed.effects import drawn_effects, mixed_terms, prior_covariances, random_effect_table
 from core.models.regression.mixed.marginal import marginal_prediction
 from core.models.regression.outcomes.outcome import Evaluated, Outcome
@@ -24,7 +24,7 @@ from core.models.regression.plots.drawing import draw, plot_names
 from core.models.regression.problem import RowChoice
 from core.numerics.wald import interval
 from core.progress import Run
-from core.result import Capability, Fitted, Prediction, PredictionOptions, PredictionType, Result, VegaLite, tidy
+from core.result import Capability, Prediction, PredictionOptions, PredictionType, VegaLite, tidy
 from core.terms.parametric import Parametric
 from core.terms.predictors import Predictors
 from core.terms.term import Effect, Term
@@ -33,8 +33,7 @@ _MOST_COVARIANCE_ROWS = 25_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class RegressionFit(Fitted):
-    spec: ModelSpec
+class RegressionFit(Refittable):
     outcome: Outcome
     predictors: Predictors
     rows: RowChoice
@@ -105,9 +104,6 @@ class RegressionFit(Fitted):
         else:
             rows = self.outcome.predict(at, options)
         return Prediction(rows, list(dict.fromkeys(at.frame.warnings)))
-
-    def refit(self, data: Data, run: Run) -> Result:
-        return self.spec.fit(data, run)
 
     def simulate(self, data: Data, generator: np.random.Generator) -> Data:
         """Random effects are drawn anew, as lme4 does."""

@@ -12,13 +12,11 @@ from core.errors import InputError, NotConvergedError
 from core.estimators.bias_reduction import reduce_bias
 from core.estimators.likelihood_fit import fit_likelihood
 from core.likelihoods.glm import GlmLikelihood
-from core.likelihoods.links import IDENTITY
 from core.models.regression.estimators.estimator import Estimator
-from core.models.regression.outcomes.family import FamilyOutcome
 from core.models.regression.problem import Plan, Problem
 from core.models.regression.summary.inference import Inference
 from core.models.regression.summary.result import likelihood_result
-from core.models.regression.summary.runaway import not_converged
+from core.models.regression.summary.runaway import allows_bias_reduction, not_converged
 from core.progress import Run
 from core.result import Result
 
@@ -38,7 +36,7 @@ class BiasReducedEstimator(Estimator):
     type: Literal["bias_reduced"]
 
     def check(self, spec: "RegressionSpec", plan: Plan) -> None:
-        if plan.is_mixed or not (type(plan.outcome) is FamilyOutcome and plan.outcome.is_glm):
+        if not allows_bias_reduction(plan):
             raise InputError(_ONLY_GLMS)
 
     def fit(self, spec: "RegressionSpec", plan: Plan, data: Data, run: Run) -> Result:
@@ -62,7 +60,7 @@ def _smoothing_parameters(problem: Problem, run: Run) -> Vector:
     if (count := np.count_nonzero(penalties.is_penalised)) > _MOST_PENALISED or problem.design.n_sparse:
         message = f"Bias reduction needs a dense covariance, and the smooths' {count:,} coefficients are too many."
         raise InputError(f"{message} Use smaller bases.", field="estimator", code="too_large")
-    can_drift = np.array([link is not IDENTITY for link in problem.outcome.links.values()])
+    can_drift = np.array(problem.outcome.can_drift)
     found = fit_likelihood(problem.likelihood, problem.design, penalties, np.zeros(0, np.intp), can_drift, run.progress)
     if not found.converged:
         raise not_converged(problem, found)

@@ -12,7 +12,7 @@ from core.arrays import Matrix, Vector
 from core.data import Data, Schema
 from core.formula.frame import ModelFrame
 from core.formula.tree import Node
-from core.likelihoods.distributions import OwnDistribution, log_density_of
+from core.likelihoods.distributions import OwnDistribution, log_density_of, tails_of
 from core.likelihoods.families.continuous import wrapped
 from core.likelihoods.family import Distribution, ExponentialFamily, Family
 from core.likelihoods.glm import GlmLikelihood
@@ -107,7 +107,7 @@ class FamilyOutcome(Outcome):
         if self.family.mean_is_mu:
             return prediction_rows(at.frame, [through_link(at, 0, self.family.model_links[0], options.level)])
         mean = by_delta_method(at, partial(self.mean, at), options.level)
-        is_positive = not self.family.support.contains(np.array([-1.0]))[0] and self.links["mu"] is LOG
+        is_positive = not self.family.support.has_negatives and self.links["mu"] is LOG
         return prediction_rows(at.frame, [on_log_scale(mean) if is_positive else mean])
 
     def values(self, at: Evaluated, predictors: Matrix) -> list[Vector]:
@@ -169,7 +169,7 @@ def quantile_residuals(
     distribution: Distribution, y: Vector, generator: np.random.Generator, *, discrete: bool
 ) -> Vector:
     """Normal scores of the response, randomised within a discrete step or an atom (Dunn and Smyth, 1996)."""
-    below, above = distribution.cdf(y), distribution.sf(y)
+    below, above = tails_of(distribution, y)
     if discrete or isinstance(distribution, OwnDistribution):
         share = generator.random(len(y)) * distribution.pmf(y)
         below, above = below - share, above + share

@@ -1,5 +1,6 @@
 """A regression by maximum likelihood or REML, from its problem to its result."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,7 +22,7 @@ from core.models.regression.summary.runaway import not_converged, separation_war
 from core.models.regression.summary.smooth_details import smooth_details
 from core.models.regression.summary.smooth_table import smooth_table
 from core.models.regression.summary.statistics import fit_statistics, likelihood_type
-from core.progress import Run
+from core.progress import Progress, Run
 from core.result import Result
 from core.terms.parametric import Parametric
 from core.terms.smooths.smooth import Smooth
@@ -29,19 +30,16 @@ from core.terms.smooths.smooth import Smooth
 if TYPE_CHECKING:
     from core.models.regression.spec import RegressionSpec
 
+_CLEARLY_HIGHER = 0.01
+
 
 def fit_by_likelihood(spec: "RegressionSpec", problem: Problem, run: Run, *, restricted: bool) -> Result:
     require_identified(problem)
-    can_drift = np.array(problem.outcome.can_drift)
     if problem.plan.residuals:
         free = _free_coefficients(problem, restricted=restricted)
         return likelihood_result(spec, *fit_repeated(problem, problem.plan.residuals, free, run.progress), run)
 
-    def fit(each: Problem) -> LikelihoodFit:
-        free = _free_coefficients(each, restricted=restricted)
-        return fit_likelihood(each.likelihood, each.design, each.predictors.penalties, free, can_drift, run.progress)
-
-    problem, found = settled(problem, fit, run.progress)
+    problem, found = settled(problem, partial(_maximised, restricted=restricted, progress=run.progress), run.progress)
     if not found.converged:
         raise not_converged(problem, found)
     return likelihood_result(spec, problem, found, run)
@@ -72,7 +70,7 @@ def likelihood_result(
     if any(problem.predictors.of_type(Smooth)):
         tables["smooths"] = smooth_table(fit, inference.information, inference.edf, inference.test_edf)
         tables |= smooth_details(fit, run.level)
-    warnings = [*problem.frame.warnings, *aliasing_warnings(fit), *separation_warnings(fit, found)]
+    warnings = [*problem.frame.warnings, *aliasing_warnings(fit), *separation_warnings(problem, fit, found)]
     if problem.plan.is_mixed:
         variances, singular = variance_tables(problem.predictors, inference.uncertainty, run.level)
         tables, warnings = tables | variances, warnings + singular
@@ -94,6 +92,23 @@ def likelihood_result(
     last = found.point.mode.expansion
     known = (last.slopes, last.weights) if isinstance(last, RowExpansion) else None
     return diagnosed(result, problem, run, inference.edf, inference.unscaled_covariance, known)
+
+
+def _maximised(problem: Problem, *, restricted: bool, progress: Progress) -> LikelihoodFit:
+    """Many random effects can fit every row. The joint mode then takes a scale or shape to the edge of its range,
+    far from the marginal likelihood's best, so a fit that ends there is tried again with those on a tether."""
+    free, can_drift = _free_coefficients(problem, restricted=restricted), np.array(problem.outcome.can_drift)
+    fit = partial(
+        fit_likelihood, problem.likelihood, problem.design, problem.predictors.penalties, free, can_drift, progress
+    )
+    found, further = fit(), _free_coefficients(problem, restricted=True)
+    if not (problem.plan.is_mixed and len(further)):
+        return found
+    first = problem.predictors.parameters[0]
+    if found.converged and all(parameter == first for parameter, _ in undetermined(problem, found.separation)):
+        return found
+    again = fit(tethered=further)
+    return again if not found.converged or again.point.value > found.point.value + _CLEARLY_HIGHER else found
 
 
 def _free_coefficients(problem: Problem, *, restricted: bool) -> Indices:

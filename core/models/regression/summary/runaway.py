@@ -8,7 +8,8 @@ from core.estimators.newton import shifted
 from core.estimators.separation import Separation
 from core.linalg.symmetric import Entries
 from core.models.regression.fitted import RegressionFit
-from core.models.regression.problem import Problem
+from core.models.regression.outcomes.family import FamilyOutcome
+from core.models.regression.problem import Plan, Problem
 from core.result import Notice
 from core.terms.parametric import Parametric
 
@@ -34,12 +35,18 @@ def _named(labels: list[tuple[str, str]]) -> str:
     return quoted(name if parameter == "mu" else f"{parameter}: {name}" for parameter, name in labels)
 
 
-def separation_warnings(fit: RegressionFit, found: LikelihoodFit) -> list[Notice]:
+def allows_bias_reduction(plan: Plan) -> bool:
+    return not plan.is_mixed and type(plan.outcome) is FamilyOutcome and plan.outcome.is_glm
+
+
+def separation_warnings(problem: Problem, fit: RegressionFit, found: LikelihoodFit) -> list[Notice]:
     if found.separation is None:
         return []
+    can_reduce = fit.spec.kind == "regression" and allows_bias_reduction(problem.plan)
+    remedy = ", remove the terms, or use the bias_reduced estimator" if can_reduce else " or remove the terms"
     message = (
         f"The likelihood keeps rising as the estimates of {_named(list(fit.undetermined)) or 'a smooth'} grow, so they "
-        "have no finite value, error or test. Merge sparse levels, remove the terms, or use the bias_reduced estimator."
+        f"have no finite value, error or test. Merge sparse levels{remedy}."
     )
     return [Notice("separation", message)]
 

@@ -1,10 +1,12 @@
 import numpy as np
 import polars as pl
 import pytest
-from scipy import special, stats
+from scipy import signal, special, stats
 
 from core.data import Data
 from core.errors import InputError
+from core.likelihoods.registry import FAMILIES
+from core.likelihoods.rows import log_density_function
 from core.progress import Run
 from examples import parking
 from tests.support.data import dataset, predict, regress, warning_codes
@@ -69,6 +71,40 @@ def test_hyper_poisson_and_its_expected_frequencies_match_a_direct_sum():
     assert frequencies["observed"].to_list() == np.bincount(y).tolist()
     expected = len(y) * np.append(chances[: y.max()], chances[y.max() :].sum())
     assert frequencies["expected"].to_numpy() == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("estimator", ["ml", "reml"])
+def test_a_scale_beside_an_effect_for_every_row_is_that_of_the_exact_gaussian_model(estimator):
+    """The joint mode of the effects and sigma does not exist, as the effects can fit every row."""
+    generator = np.random.default_rng(2)
+    process = signal.lfilter([0.6], [1, -0.8], generator.standard_normal((30, 20)))[:, 10:].ravel()
+    (g, t), x = np.divmod(np.arange(300), 10), generator.standard_normal(300)
+    log_y = x + process + generator.normal(0, 0.5, 300)
+    data, fields = pl.DataFrame({"x": x, "g": g, "t": t, "y": np.exp(log_y)}), {"estimator": {"type": estimator}}
+    found, exact = (
+        regress(data, "y ~ x + ar1(t|g)", family="lognormal", **fields),
+        regress(data, "log(y) ~ x + ar1(t|g)", **fields),
+    )
+    assert found.statistics["log_likelihood"] + log_y.sum() == pytest.approx(exact.statistics["log_likelihood"])
+    assert found.statistics["sigma"] == pytest.approx(exact.statistics["sigma"], rel=1e-3)
+    errors = [each.tables["coefficients"]["std_error"][:2].to_list() for each in (found, exact)]
+    assert errors[0] == pytest.approx(errors[1], rel=0.02)
+    assert not found.warnings
+
+
+@pytest.mark.parametrize("name", ["gev", "gpd"])
+def test_an_extreme_value_density_does_not_look_high_where_it_overflows(name):
+    family = FAMILIES[name]()
+    predictors = {"gev": [-1, -700, 1e28], "gpd": [-700, 1e28]}[name]
+    values = log_density_function(family).derivatives({"y": np.ones(1)}, np.array(predictors, float)[:, None])[0]
+    assert not values[0] > 0
+
+
+@pytest.mark.parametrize(("family", "is_advised"), [("poisson", True), ("negative_binomial", False)])
+def test_bias_reduction_is_advised_only_where_it_is_accepted(family, is_advised):
+    data = pl.DataFrame({"y": [0, 0, 0, 1, 9, 0, 20], "f": list("aaabbbb")})
+    (warning,) = regress(data, "y ~ f", family=family).warnings
+    assert ("bias_reduced" in warning.message) == is_advised
 
 
 def test_centiles_hold_their_share_of_the_rows():
