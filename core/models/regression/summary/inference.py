@@ -9,11 +9,11 @@ from core.arrays import Matrix, Vector
 from core.errors import InputError
 from core.estimators.laplace import Point
 from core.estimators.newton import shifted
-from core.estimators.sandwich import CovarianceType, cluster_meat, row_meat
+from core.estimators.sandwich import CovarianceType, row_inflation, sandwich
 from core.estimators.uncertainty import Satterthwaite, Uncertainty
 from core.formula.tree import Name
 from core.likelihoods.glm import GlmLikelihood
-from core.linalg.symmetric import DenseInverse, Inverse, Symmetric
+from core.linalg.symmetric import Inverse, Symmetric
 from core.models.regression.problem import Problem
 
 
@@ -103,17 +103,12 @@ class Inference:
         if kind == "model":
             return self.unscaled_covariance.scaled(self.phi)
         problem, edf = self.problem, float(self.edf.sum())
+        fit = problem.likelihood, problem.design, self.predictors, self.unscaled_covariance
+        penalty = problem.predictors.penalties.entries(self.point.theta)
+        penalty = penalty._replace(values=self.phi * penalty.values)
         if cluster is None:
-            meat = row_meat(kind, problem.likelihood, problem.design, self.predictors, self.unscaled_covariance, edf)
-        else:
-            codes, levels = problem.frame.factor(Name(cluster))
-            if len(levels) < 2:
-                raise InputError(f"'{cluster}' has one cluster, and at least two are needed.", field="cluster")
-            meat = cluster_meat(problem.likelihood, problem.design, self.predictors, codes)
-            meat *= problem.outcome.cluster_adjustment(len(levels), len(problem.frame), edf)
-        # The penalty's own term allows for smoothing bias, as the model-based covariance does.
-        rows, columns, values = problem.predictors.penalties.entries(self.point.theta)
-        meat = meat.copy()
-        np.add.at(meat, (rows, columns), self.phi * values)
-        bread = self.unscaled_covariance.block(np.arange(len(meat)))
-        return DenseInverse(bread @ meat @ bread)
+            return sandwich(*fit, None, row_inflation(kind, *fit, edf), penalty)
+        codes, levels = problem.frame.factor(Name(cluster))
+        if len(levels) < 2:
+            raise InputError(f"'{cluster}' has one cluster, and at least two are needed.", field="cluster")
+        return sandwich(*fit, codes, problem.outcome.cluster_adjustment(len(levels), len(problem.frame), edf), penalty)
