@@ -63,15 +63,18 @@ def maximise(
     """Converged means that the step is under about 1e-5 standard errors, and the Hessian is negative definite."""
     prior = prior or Prior()
     here, value = start, start.value + prior.value(start.coefficients)
+    factor: Factor | None = None
+    gain, is_exact = 0.0, False
     for iteration in range(1, _MOST_ITERATIONS + 1):
         progress(1 - 0.7**iteration, "fitting")
         gradient = here.gradient - prior.pull(here.coefficients) + prior.tilt
-        factor, is_exact = _factorise(here, prior.precision)
+        noise, unit = _ROUNDING * abs(value), objective.dispersion.unit(value)
+        if not (factor and is_exact and _still_serves(factor, gradient, gain, tolerance * unit + noise)):
+            factor, is_exact = _factorise(here, prior.precision)
         step = factor.solve(gradient)
         if objective.is_quadratic and is_exact:
             return Mode(objective.at(here.coefficients + step), factor, 0 * step, iteration, converged=True)
-        noise = _ROUNDING * abs(value)
-        gain, unit = float(gradient @ step), objective.dispersion.unit(value)
+        gain = float(gradient @ step)
         if gain < tolerance * unit + noise or _is_rounding(step, here):
             return Mode(here, factor, step, iteration, is_exact)
         # Near the mode, rounding in the value can hide a gain that the gradient shows.
@@ -82,6 +85,12 @@ def maximise(
             break
         here, value = found
     return Mode(here, factor, step, iteration, converged=False)
+
+
+def _still_serves(factor: Factor, gradient: Vector, last_gain: float, enough: float) -> bool:
+    """Whether one more step is needed, and gains fall so fast that the last factor will make it the last."""
+    gain = float(gradient @ factor.solve(gradient))
+    return enough < gain and 10 * gain**2 < enough * last_gain
 
 
 def _is_rounding(step: Vector, here: Expansion) -> bool:
