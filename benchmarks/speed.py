@@ -37,7 +37,7 @@ def report(workload, options):
         print(f"  HTTP {ours:.3f} s, worker's peak {peak_worker_megabytes():.0f} MB", flush=True)
     if options.no_peers or not workload.peers:
         return
-    runs = {peer.name: peer.run(data) for peer in workload.peers}
+    runs = {peer.name: peer.run([data], enough=5)[0] for peer in workload.peers}
     for name, (seconds, answer) in runs.items():
         print(f"  {name}: {seconds:.3f} s, {answer:.8g}")
     fastest = min(seconds for seconds, _ in runs.values())

@@ -28,7 +28,7 @@ def seconds_of(call):
 def median_seconds(call, enough=20.0):
     """Of three runs, or of more when they are quick, or of fewer when they take `enough` seconds."""
     times = [seconds_of(call)]
-    while sum(times) < enough and (len(times) < 3 or (sum(times) < enough / 20 and len(times) < 25)):
+    while sum(times) < enough and (len(times) < 3 or (sum(times) < min(1, enough / 5) and len(times) < 25)):
         times.append(seconds_of(call))
     return statistics.median(times)
 

@@ -8,8 +8,8 @@ grow from a tenth of the large input. The last column names what misses its targ
 
 import argparse
 import math
-import subprocess
 import tempfile
+import traceback
 from contextlib import ExitStack
 from fnmatch import fnmatch
 from pathlib import Path
@@ -17,75 +17,67 @@ from pathlib import Path
 from app.cli.connection import temporary_service
 from benchmarks.timing import all_workloads, in_core, median_seconds, peak_bytes, through_http
 
-_ENOUGH_SECONDS, _PEER_LIMIT = 3.0, 30.0
+_ENOUGH_SECONDS, _PEER_LIMIT = 0.5, 20.0
 _TINY_SECONDS, _HTTP_SECONDS, _MOST_GROWTH, _AGREEMENT = 0.005, 0.045, 12, 0.01
 
 
 def milliseconds(seconds):
-    return f"{1000 * seconds:,.{int(seconds < 0.01)}f}"
-
-
-def fastest_peer(workload, data):
-    """Its time, answer and name. One that is stopped has an infinite time."""
-    runs = []
-    for peer in workload.peers:
-        try:
-            runs.append((*peer.run(data, _PEER_LIMIT), peer.name))
-        except subprocess.TimeoutExpired:
-            runs.append((math.inf, math.nan, peer.name))
-    return min(runs)
+    return f"{1000 * seconds:,.{int(seconds < 0.01)}f}" if seconds < math.inf else "stopped"
 
 
 class Row:
     def __init__(self, workload, options, client):
         self.workload, self.options, self.client = workload, options, client
-        self.cells, self.misses = {"workload": f"`{workload.name}`", "peer": ""}, []
-
-    def time(self, size, scale):
-        inputs = self.workload.inputs(self.options.seed, scale)
-        call = in_core(self.workload, *inputs)
-        answer, ours = self.workload.answer(call()), median_seconds(call, _ENOUGH_SECONDS)
-        self.cells[size] = milliseconds(ours)
-        if self.client:
-            self.time_http(size, inputs, ours)
-        if not self.options.no_peers:
-            self.time_peers(size, inputs[1], ours, answer)
-        return call, ours
-
-    def time_http(self, size, inputs, ours):
-        call = through_http(self.workload, *inputs, self.client)
-        call()
-        waited = median_seconds(call, _ENOUGH_SECONDS)
-        self.cells[f"{size}, HTTP"] = milliseconds(waited)
-        if size == "small" and waited > 1.1 * ours + _HTTP_SECONDS:
-            self.misses.append("HTTP")
-
-    def time_peers(self, size, data, ours, answer):
-        self.cells[f"{size}, peer"] = ""
-        if not self.workload.peers:
-            return
-        theirs, their_answer, self.cells["peer"] = fastest_peer(self.workload, data)
-        self.cells[f"{size}, peer"] = milliseconds(theirs) if theirs < math.inf else "stopped"
-        if ours > theirs + _TINY_SECONDS:
-            self.misses.append(size)
-        if abs(answer - their_answer) > _AGREEMENT * abs(their_answer):
-            self.misses.append(f"{size} answer {answer:.6g}, not {their_answer:.6g}")
-
-    def grow(self, call, seconds):
-        tenth = in_core(self.workload, *self.workload.inputs(self.options.seed, 0.1))
-        tenth()
-        factors = seconds / median_seconds(tenth, _ENOUGH_SECONDS), peak_bytes(call) / peak_bytes(tenth)
-        self.cells["time, memory at 10 times"] = "{:.1f}, {:.1f}".format(*factors)
-        if self.workload.is_linear and max(factors) > _MOST_GROWTH:
-            self.misses.append("growth")
+        scales = {"small": workload.small} | ({} if options.small_only else {"large": 1.0})
+        self.inputs = {size: workload.inputs(options.seed, scale) for size, scale in scales.items()}
+        self.calls = {size: in_core(workload, *each) for size, each in self.inputs.items()}
+        self.answers, self.seconds, self.cells, self.misses = {}, {}, {}, []
 
     def measure(self):
-        self.time("small", self.workload.small)
-        if not self.options.small_only:
-            large = self.time("large", 1.0)
-            if self.options.growth:
-                self.grow(*large)
-        return {**self.cells, "misses": "; ".join(self.misses)}
+        for size, call in self.calls.items():
+            self.answers[size] = self.workload.answer(call())
+            self.seconds[size] = median_seconds(call, _ENOUGH_SECONDS)
+            self.cells[size] = milliseconds(self.seconds[size])
+        if self.client:
+            self.time_http()
+        if not self.options.no_peers:
+            self.time_peers()
+        if self.options.growth and not self.options.small_only:
+            self.grow()
+        order = sorted(self.cells, key=lambda name: ["peer", "small", "large", "growth"].index(name.split(",")[0]))
+        cells = {name: self.cells[name] for name in order}
+        return {"workload": f"`{self.workload.name}`", **cells, "misses": "; ".join(self.misses)}
+
+    def time_http(self):
+        for size, inputs in self.inputs.items():
+            call = through_http(self.workload, *inputs, self.client)
+            if size == "small":
+                call()
+            waited = median_seconds(call, _ENOUGH_SECONDS)
+            self.cells[f"{size}, HTTP"] = milliseconds(waited)
+            if size == "small" and waited > self.seconds[size] + _HTTP_SECONDS:
+                self.misses.append("HTTP")
+
+    def time_peers(self):
+        self.cells |= dict.fromkeys(["peer", *(f"{size}, peer" for size in self.inputs)], "")
+        tables = [data for _, data in self.inputs.values()]
+        runs = {peer.name: peer.run(tables, _ENOUGH_SECONDS, _PEER_LIMIT) for peer in self.workload.peers}
+        for at, size in enumerate(self.inputs if runs else ()):
+            (theirs, answer), self.cells["peer"] = min((each[at], name) for name, each in runs.items())
+            self.cells[f"{size}, peer"] = milliseconds(theirs)
+            if self.seconds[size] > theirs + _TINY_SECONDS:
+                self.misses.append(size)
+            if abs(self.answers[size] - answer) > _AGREEMENT * abs(answer):
+                self.misses.append(f"{size} answer {self.answers[size]:.6g}, not {answer:.6g}")
+
+    def grow(self):
+        tenth = in_core(self.workload, *self.workload.inputs(self.options.seed, 0.1))
+        tenth()
+        memory = peak_bytes(self.calls["large"]) / peak_bytes(tenth)
+        factors = self.seconds["large"] / median_seconds(tenth, _ENOUGH_SECONDS), memory
+        self.cells["growth"] = "{:.1f}, {:.1f}".format(*factors)
+        if self.workload.is_linear and max(factors) > _MOST_GROWTH:
+            self.misses.append("growth")
 
 
 def main():
@@ -94,20 +86,24 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     for switch in ("--no-peers", "--small-only", "--http", "--growth"):
         parser.add_argument(switch, action="store_true")
-    options = parser.parse_args()
-    chosen = [
-        workload
-        for name, workload in all_workloads().items()
-        if not workload.target and any(fnmatch(name, pattern) for pattern in options.patterns)
-    ]
+    options, is_first, n_failed = parser.parse_args(), True, 0
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         client = stack.enter_context(temporary_service(folder)) if options.http else None
-        for at, workload in enumerate(chosen):
-            cells = Row(workload, options, client).measure()
-            for line in [cells, ["---"] * len(cells), cells.values()][2 * bool(at) :]:
+        for name, workload in all_workloads().items():
+            if workload.target or not any(fnmatch(name, pattern) for pattern in options.patterns):
+                continue
+            try:
+                cells = Row(workload, options, client).measure()
+            except Exception:  # noqa: BLE001  (a missing peer must not end a long run)
+                print(f"{name} failed: {traceback.format_exc(limit=-1)}", flush=True)
+                n_failed += 1
+                continue
+            for line in [cells, ["---"] * len(cells)] * is_first + [cells.values()]:
                 print("|", " | ".join(line), "|", flush=True)
+            is_first = False
+    return n_failed
 
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit(main())

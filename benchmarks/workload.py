@@ -1,76 +1,15 @@
-"""A job to time, and the other programs that do it."""
+"""A job to time."""
 
-import os
-import subprocess
-import sys
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from benchmarks.peer import Peer
 from core.data import Data
 
-_R = """
-suppressMessages(library(data.table))
-for (.file in list.files(pattern = "csv$")) {{
-  assign(sub(".csv$", "", .file), as.data.frame(fread(.file, stringsAsFactors = TRUE, na.strings = "")))
-}}
-suppressMessages({{{setup}}})
-.times <- c()
-while (length(.times) < 2 && sum(.times) < 2 || length(.times) < 10 && sum(.times) < 1) {{
-  .began <- Sys.time()
-  fit <- {{{call}}}
-  .times <- c(.times, as.numeric(Sys.time() - .began, units = "secs"))
-}}
-cat("\\n", min(.times), format(as.numeric({answer}), digits = 15))
-"""
-_PYTHON = """
-import pathlib, time, numpy as np, pandas as pd
-for _file in pathlib.Path().glob("*.csv"):
-    _d = pd.read_csv(_file)
-    globals()[_file.stem] = _d.astype({{at: "category" for at in _d if not pd.api.types.is_numeric_dtype(_d[at])}})
-{setup}
-_times = []
-while len(_times) < 2 and sum(_times) < 5 or len(_times) < 10 and sum(_times) < 1:
-    _began = time.perf_counter()
-    fit = {call}
-    _times.append(time.perf_counter() - _began)
-print("\\n", min(_times), float({answer}))
-"""
-
-
-@dataclass(frozen=True)
-class Peer:
-    """Code that reads the data frame `d`, and any further table by its name.
-
-    `setup` runs first. Only `call` is timed, and `answer` reads its value, `fit`.
-    """
-
-    name: str
-    language: str
-    setup: str
-    call: str
-    answer: str
-
-    def run(self, data: Data, limit: float | None = None) -> tuple[float, float]:
-        """The best time, and the answer. Raises `TimeoutExpired` when the program runs for `limit` seconds."""
-        is_r = self.language == "R"
-        program = os.environ.get("PEER_RSCRIPT", "Rscript") if is_r else os.environ.get("PEER_PYTHON", sys.executable)
-        with tempfile.TemporaryDirectory() as folder:
-            for name, frame in {"d": data.frame, **data.extra}.items():
-                if frame.width:
-                    frame.write_csv(Path(folder, f"{name}.csv"))
-            Path(folder, "peer").write_text((_R if is_r else _PYTHON).format(**vars(self)))
-            done = subprocess.run(
-                [program, "peer"], cwd=folder, capture_output=True, text=True, timeout=limit, check=False
-            )
-        if done.returncode:
-            raise RuntimeError(f"{self.name} failed: {done.stderr[-1000:]}")
-        seconds, answer = done.stdout.split()[-2:]
-        return float(seconds), float(answer.replace("NA", "nan"))
+__all__ = ["Peer", "Workload", "levels"]
 
 
 @dataclass(frozen=True)

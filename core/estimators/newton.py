@@ -63,13 +63,12 @@ def maximise(
     """Converged means that the step is under about 1e-5 standard errors, and the Hessian is negative definite."""
     prior = prior or Prior()
     here, value = start, start.value + prior.value(start.coefficients)
-    factor: Factor | None = None
-    gain, is_exact = 0.0, False
+    (factor, is_exact), gain = _factorise(here, prior.precision), 0.0
     for iteration in range(1, _MOST_ITERATIONS + 1):
         progress(1 - 0.7**iteration, "fitting")
         gradient = here.gradient - prior.pull(here.coefficients) + prior.tilt
         noise, unit = _ROUNDING * abs(value), objective.dispersion.unit(value)
-        if not (factor and is_exact and _still_serves(factor, gradient, gain, tolerance * unit + noise)):
+        if here is not start and not (is_exact and _still_serves(factor, gradient, gain, tolerance * unit + noise)):
             factor, is_exact = _factorise(here, prior.precision)
         step = factor.solve(gradient)
         if objective.is_quadratic and is_exact:
