@@ -21,14 +21,14 @@ def three_states(generator, scale):
 
 
 def sensors(generator, scale):
-    states = sticky_path(generator, 5, 100_000 * scale)
+    states = sticky_path(generator, 5, 50_000 * scale)
     means, spreads = generator.normal(0, 2, (5, 4)), generator.uniform(0.5, 1.5, (5, 4))
     return pl.DataFrame(generator.normal(means[states], spreads[states]), list("abcd"), orient="row")
 
 
 def panel_counts(generator, scale):
     """Sequences of unequal lengths."""
-    states = sticky_path(generator, 3, 100_000 * scale)
+    states = sticky_path(generator, 3, 60_000 * scale)
     subjects = np.sort(levels(generator, len(states) // 100, len(states))[0])
     return pl.DataFrame({"id": subjects, "y": generator.poisson(np.array([0.5, 4, 15])[states])})
 
@@ -45,7 +45,7 @@ def skewed(generator, scale):
 
 
 def driven(generator, scale):
-    n_steps = int(25_000 * scale)
+    n_steps = int(6000 * scale)
     x, z = generator.lognormal(0, 0.6, n_steps), generator.normal(size=n_steps)
     states = two_state_path(generator, np.array([-2 + 0.8 * z, -1.5 - 0.5 * z]))
     y = generator.normal(np.where(states, 3 - 0.5 * x, 0.3 * x), 0.7 + 0.4 * states)
@@ -53,12 +53,12 @@ def driven(generator, scale):
 
 
 def track(generator, scale):
-    return animal_track(int(30_000 * scale), int(generator.integers(2**32)))
+    return animal_track(int(10_000 * scale), int(generator.integers(2**32)))
 
 
 def narwhal_dives(generator, scale):
-    """At the scale 34, as many dives and depths as Adam and others had."""
-    return dives(int(460 * scale), int(101_000 * scale), int(generator.integers(2**32)))
+    """At the scale 68, as many dives and depths as Adam and others had."""
+    return dives(int(230 * scale), int(50_500 * scale), int(generator.integers(2**32)))
 
 
 def hmmlearn(model, count, arguments, values, lengths="None"):
@@ -97,7 +97,7 @@ _GAMMA = Peer(
     "R",
     "library(HiddenMarkov)",
     "m <- BaumWelch(dthmm(d$y, matrix(c(.85, .15, .15, .85), 2), c(.5, .5), 'gamma', "
-    "list(shape = c(2, 2), rate = 2 / unname(quantile(d$y, c(.25, .75))))), "
+    "list(shape = c(1, 3), rate = c(1, 3) / unname(quantile(d$y, c(.2, .8))))), "
     "bwcontrol(prt = FALSE, tol = 1e-3)); Viterbi(m); m",
     "fit$LL",
 )
@@ -131,11 +131,12 @@ def mean_certainty(prediction):
 
 
 def fewer_steps(generator, scale):
-    return three_states(generator, scale / 5)
+    return three_states(generator, scale / 10)
 
 
 WORKLOADS = [
     Workload("hmm", three_states, hmm(3, "y ~ 1"), [_NORMAL], 3),
+    # From its one start hmmlearn may stop at a lower maximum.
     Workload(
         "hmm_sensors",
         sensors,
@@ -155,9 +156,9 @@ WORKLOADS = [
         [hmmlearn("CategoricalHMM", 2, "init_params='e'", "d.y.cat.codes.to_numpy()[:, None]")],
     ),
     Workload("hmm_gamma", skewed, hmm(2, "y ~ 1", family="gamma"), [_GAMMA]),
-    Workload("hmm_covariates", driven, hmm(2, "y ~ x", transitions="~ z"), [_DEPMIX]),
-    Workload("hmm_track", track, _TRACK),
-    Workload("hmm_dives", narwhal_dives, _DIVES, small=0.05),
+    Workload("hmm_covariates", driven, hmm(2, "y ~ x", transitions="~ z"), [_DEPMIX], small=0.08),
+    Workload("hmm_track", track, _TRACK, small=0.05),
+    Workload("hmm_dives", narwhal_dives, _DIVES, small=0.1),
     Workload(
         "hmm_predict_probabilities",
         fewer_steps,

@@ -24,7 +24,7 @@ def jobs(generator, scale):
 
 def growth_curves(generator, scale):
     """Five visits by each subject, whose class depends on their age."""
-    count = int(10_000 * scale)
+    count = int(5000 * scale)
     age, visit = generator.normal(size=count), generator.exponential(2, (count, 5))
     classes = (np.outer(age, [0, 1, -1]) + generator.gumbel(size=(count, 3))).argmax(axis=1)[:, None]
     y = generator.normal(classes + np.array([0.5, -0.3, 0])[classes] * visit, 0.6 + 0.2 * classes)
@@ -38,12 +38,12 @@ def clouds(generator, scale, count=4):
 
 
 def compositions(generator, scale):
-    concentrations = generator.lognormal(1, 0.8, (4, 8))[generator.integers(4, size=int(200_000 * scale))]
+    concentrations = generator.lognormal(1, 0.8, (4, 8))[generator.integers(4, size=int(100_000 * scale))]
     return pl.DataFrame(generator.gamma(concentrations), list("abcdefgh"), orient="row")
 
 
 def countries(generator, scale):
-    count = int(20_000 * scale)
+    count = int(10_000 * scale)
     points, year = generator.choice([-1.5, -0.4, 0.5, 2], count).repeat(5), generator.exponential(size=5 * count)
     x = np.outer(points, [1, 0.6, -0.8]) + np.outer(year, [0.2, 0, 0.1]) + generator.normal(0, 0.6, (5 * count, 3))
     return pl.DataFrame(x, list("abc"), orient="row").with_columns(id=np.arange(count).repeat(5), year=year)
@@ -60,7 +60,8 @@ def mclust(count, model):
 
 _JOBS = "y ~ female + old + children + school + decade"
 _POISSON = {"kind": "mixture", "components": 2, "responses": [{"formula": _JOBS, "family": "poisson"}]}
-_FLEXMIX = flexmix(f"{_JOBS}, data = d, k = 2, model = FLXMRglm(family = 'poisson')")
+# From its random start flexmix often stops at once, where the components are alike.
+_FLEXMIX = flexmix(f"{_JOBS}, data = d, cluster = 1 + (d$y > 3), model = FLXMRglm(family = 'poisson')")
 _FITTED = f"{_FLEXMIX.setup}; model <- {{{_FLEXMIX.call}}}"
 _SKLEARN = Peer(
     "scikit-learn, one start",
@@ -137,7 +138,7 @@ WORKLOADS = [
     ),
     Workload(
         "cluster_partition_space",
-        lambda generator, scale: clouds(generator, scale / 4),
+        lambda generator, scale: clouds(generator, scale / 8),
         {"kind": "map_partition", "columns": list("abc"), "within": 1.2},
         statistic="log_joint",
     ),

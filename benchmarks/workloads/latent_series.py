@@ -21,13 +21,13 @@ def counts(n_steps):
 
 
 def environments(generator, scale):
-    states = markov_path(generator, np.array([[0.97, 0.03], [0.05, 0.95]]), int(10_000 * scale))
+    states = markov_path(generator, np.array([[0.97, 0.03], [0.05, 0.95]]), int(5000 * scale))
     return pl.DataFrame({"y": environment_counts(generator, states, [2, 12], [0.07, 0.6], second_lag=0.4)})
 
 
 def wards(generator, scale):
     rates = 8 + 5 * np.sin(np.arange(150) / 20)
-    return occupied(generator, np.tile(rates, (int(100 * scale), 1)), [0.4, 0.2, 0.2, 0.1, 0.1])
+    return occupied(generator, np.tile(rates, (int(20 * scale), 1)), [0.4, 0.2, 0.2, 0.1, 0.1])
 
 
 def shifts(n_steps):
@@ -87,15 +87,15 @@ WORKLOADS = [
     Workload("series_ingarch_feedback", counts(50_000), {**_LOG, "family": "negative_binomial"}, [_OPTIM]),
     Workload(
         "series_ingarch_orders",
-        counts(1000),
-        {"kind": "ingarch", "formula": "y ~ 1", "method": "bayesian", "horizon": 12},
+        counts(200),
+        {"kind": "ingarch", "formula": "y ~ 1", "method": "bayesian", "horizon": 12, "draws": 500},
         statistic="ess",
-        small=0.1,
+        small=0.5,
     ),
     Workload("series_inar", environments, {"kind": "inar", "response": "y", "states": 2, "order": 2, "horizon": 12}),
     Workload(
         "series_adaptive",
-        lambda generator, scale: production(int(200_000 * scale), int(generator.integers(2**32))),
+        lambda generator, scale: production(int(100_000 * scale), int(generator.integers(2**32))),
         {
             "kind": "adaptive_forecast",
             "responses": ["stops", "slowness"],
@@ -105,14 +105,15 @@ WORKLOADS = [
         },
         statistic="n",
     ),
-    Workload("series_occupancy", wards, _WARDS, statistic="mean_stay"),
+    Workload("series_occupancy", wards, _WARDS, statistic="mean_stay", small=0.05),
     Workload(
         "series_occupancy_imputed",
         wards,
         {**_WARDS, "method": "stochastic_em", "iterations": 20},
         statistic="mean_stay",
+        small=0.05,
     ),
-    Workload("series_changes_recursive", shifts(10_000), {**_CHANGES, "permutations": 1000}, statistic=sum_of_cuts),
+    Workload("series_changes_recursive", shifts(5000), {**_CHANGES, "permutations": 1000}, statistic=sum_of_cuts),
     Workload(
         "series_changes_given",
         shifts(20_000),
@@ -136,13 +137,13 @@ WORKLOADS = [
     Workload(
         "process_cascade",
         no_data,
-        lambda scale: {**CASCADE, "replicates": int(200_000 * scale)},
+        lambda scale: {**CASCADE, "replicates": int(50_000 * scale)},
         statistic="ultimate_extinction",
     ),
     Workload(
         "process_bellman_harris",
         no_data,
-        lambda scale: {**METASTASIS, "replicates": int(100_000 * scale)},
+        lambda scale: {**METASTASIS, "replicates": int(30_000 * scale)},
         statistic="mutant_extinction",
     ),
     Workload(
@@ -156,7 +157,7 @@ WORKLOADS = [
     Workload(
         "process_vasicek",
         no_data,
-        lambda scale: {"kind": "vasicek_paths", "alpha": 2, "beta": 0.5, "hurst": 0.7, "steps": int(1e6 * scale)},
+        lambda scale: {"kind": "vasicek_paths", "alpha": 2, "beta": 0.5, "hurst": 0.7, "steps": int(300_000 * scale)},
         statistic="stationary_sd",
     ),
 ]

@@ -12,6 +12,7 @@ from core.models.processes.process import ProcessSpec
 from core.numerics.monte_carlo import against_simulation, replicated
 from core.plots import marks
 from core.plots.compose import layer, stack
+from core.plots.fields import Axis
 from core.progress import Run
 from core.result import Result, tidy
 from core.spec import Source
@@ -60,13 +61,16 @@ class CascadeSpec(ProcessSpec):
         labels = {"measure": np.array(_MEASURES)[measure], "community": np.array(_COMMUNITIES)[community]}
         table = tidy(**labels, generation=generation + 1, probability=exact, **simulated)
         table = table.filter((measure != 2) | (community != 2))
+        axes = Axis("generation", "Generation"), Axis("probability", "Probability")
+        group, shares = Axis("community", "Community"), Axis("simulated", "Probability")
+        # Colours follow the order in which groups appear, which must be the same in every panel.
         plots = [
             layer(
-                marks.lines(part, "generation", "probability", group="community"),
-                marks.points(part, "generation", "simulated", bars=("lower", "upper"), group="community"),
-                title=part["measure"][0].capitalize(),
+                marks.lines(part, *axes, group=group),
+                marks.points(part, axes[0], shares, bars=("lower", "upper"), group=group),
+                title=f"{part['measure'][0].capitalize()}, with simulated shares",
             )
-            for part in table.partition_by("measure", maintain_order=True)
+            for part in table.sort("community", maintain_order=True).partition_by("measure", maintain_order=True)
         ]
         growth = float(means[0].sum())
         ultimate = -special.lambertw(-growth * np.exp(-growth)).real / growth if growth > 1 + 1e-7 else 1.0

@@ -12,7 +12,7 @@ from core.plots.style import GREY
 from core.result import VegaLite, tidy
 
 PATHS = 10_000
-_STEPS_SHOWN = 300
+_STEPS_SHOWN = 170
 
 
 def forecast_table(timeline: Timeline, means: Matrix, counts: Matrix, level: float) -> pl.DataFrame:
@@ -28,5 +28,9 @@ def series_plot(timeline: Timeline, y: Vector, means: Vector, name: str, forecas
     past = tidy(time=timeline.times.head(len(y)), y=y, mean=means).tail(_STEPS_SHOWN)
     layers = [marks.points(past, time, Axis("y", name), colour=GREY), marks.lines(past, time, Axis("mean", name))]
     if forecast is not None:
-        layers.append(marks.lines(forecast, time, Axis("estimate", name), band=("lower", "upper"), dashed=True))
+        axes, ends = (time, Axis("estimate", name)), ("lower", "upper")
+        is_one = len(forecast) == 1
+        layers.append(
+            marks.points(forecast, *axes, bars=ends) if is_one else marks.lines(forecast, *axes, band=ends, dashed=True)
+        )
     return layer(*layers, title="Counts and one-step means" + ("" if forecast is None else ", with the forecast"))

@@ -218,15 +218,6 @@ class Timeline:
         spread[..., self.steps] = values
         return spread
 
-    def require_complete(self, method: str) -> None:
-        if self.n_skipped:
-            after = np.flatnonzero((np.diff(self.steps) > 1) & ~self.ordered.is_first[1:]) + 1
-            message = (
-                f"'{self.ordered.time}' skips {self.n_skipped:,} step(s), before {rows_named(self.data.rows[after])}, "
-                f"and {method} needs them all. Add the missing rows, or fit the part without gaps."
-            )
-            raise InputError(message, field="time", code="gaps")
-
     def notes(self) -> list[str]:
         if self.clock is None or self.ordered.time is None:
             return ["The rows are taken as consecutive steps, in their order."]

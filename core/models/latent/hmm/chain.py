@@ -12,8 +12,8 @@ from core.models.latent.hmm.cycle import stationary, stationary_slopes, transiti
 from core.models.latent.likelihood.switching import Logits, Posterior, Switching, UnitScores, block_diagonal
 from core.numerics import markov
 from core.numerics.group_sums import sums_by
-from core.numerics.shares import against_first, multinomial_weights, shares_of
-from core.numerics.threads import chunks, in_parallel, lanes
+from core.numerics.shares import against_first, multinomial_weights, relative, shares_of
+from core.numerics.threads import chunks
 
 _WINDOW, _HEAD = 128, 16
 _CERTAIN, _FEW_SEQUENCES = 9.0, 4
@@ -24,6 +24,8 @@ _DIFFERENCE = 1e-5
 @dataclass(frozen=True, eq=False)
 class Chain(Switching):
     """Without `cycle`, the last coefficients are the initial distribution's log odds against the first state."""
+
+    is_serial = True
 
     n_states: int
     n_units: int
@@ -139,20 +141,11 @@ class ChainPosterior(Posterior):
     def __init__(self, chain: Chain, log_densities: Matrix, coefficients: Matrix) -> None:
         self._chain, self._coefficients, self._log_densities = chain, coefficients, log_densities
         self._moves, self._shares = chain.moves(coefficients), chain.initial(coefficients)
-        self._initial, self._filtered = self._shares.take(chain.patterns, axis=-2), np.empty(log_densities.shape)
-        self._others = ~np.eye(chain.n_states, dtype=bool)
-
-        @np.errstate(all="ignore")
-        def rescale(lane: slice) -> Vector:
-            total = np.zeros(coefficients.shape[:-1])
-            for steps in chunks(lane):
-                tops, own = log_densities[..., steps].max(axis=-2, keepdims=True), self._filtered[..., steps]
-                np.exp(np.subtract(log_densities[..., steps], tops, out=own), out=own)
-                total += tops.sum(axis=(-2, -1))
-            return total
-
-        shift = sum(in_parallel(rescale, lanes(chain.n_units)))
-        self._value: Vector = shift + markov.forward(self._filtered, self._moves, chain.bounds, self._initial)
+        self._initial, self._others = self._shares.take(chain.patterns, axis=-2), ~np.eye(chain.n_states, dtype=bool)
+        tops, self._filtered = relative(log_densities)
+        self._value: Vector = tops.sum(axis=-1) + markov.forward(
+            self._filtered, self._moves, chain.bounds, self._initial
+        )
 
     @property
     def value(self) -> Vector:

@@ -113,5 +113,5 @@ class HmmFit(LatentFit):
         if name == "states":
             return plots.decoded(reading, cast("ChainPosterior", reading.posterior).viterbi())
         if name == "forecast":
-            return plots.forecast(reading, self.forecast(data, run.level)["forecast"])
+            return plots.forecast(reading, self.forecast(data, run.level))
         return shared(name, reading, run)

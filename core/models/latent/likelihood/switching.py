@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self, TypeAlias
+from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
 
@@ -107,6 +107,7 @@ class Switching(ABC):
     n_states: int
     n_units: int
     logits: Logits
+    is_serial: ClassVar[bool] = False
 
     @property
     @abstractmethod

@@ -60,7 +60,7 @@ class _MembershipPosterior(Posterior):
     def __init__(self, membership: Membership, log_densities: Matrix, log_odds: Matrix) -> None:
         self._logits, self._log_densities, self._log_odds = membership.logits, log_densities, log_odds
         self._repeats = membership.n_units if self._logits.is_constant else 1
-        self._totals, self._shares = mixed(log_odds, np.zeros(1))
+        self._totals, self._shares = mixed(log_odds, np.zeros((1, 1)))
 
     @cached_property
     def _mixed(self) -> tuple[Vector, Matrix]:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
-from scipy import special
 
-from core.arrays import Indices, Vector
+from core.arrays import Indices, Matrix, Vector
 from core.formula.frame import ModelFrame
 from core.formula.operators import as_number
 from core.formula.tree import Node
@@ -17,10 +17,12 @@ from core.models.latent.results.blend import Blend, observed_in
 from core.models.latent.results.fitted import LatentFit
 from core.models.latent.results.reading import Reading
 from core.models.regression.fitted import RegressionFit
+from core.models.regression.outcomes.family import FamilyOutcome
 from core.numerics.wald import interval
 from core.plots import marks
 from core.plots.compose import layer, stack
 from core.plots.fields import Axis
+from core.plots.of_residuals import qq_plot
 from core.plots.style import GREY
 from core.plots.thinning import evenly
 from core.progress import Run
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
 
 _GRID, _ROWS_AVERAGED, _BINS = 150, 200, 30
 MOST_RESPONSES = 8
+LIGHT_GREY = "#b0b0b0"
 
 
 def shared_names(fit: LatentFit) -> tuple[str, ...]:
@@ -43,7 +46,9 @@ def shared(name: str, reading: Reading, run: Run) -> VegaLite:
     if name == "smooths":
         return stack(list(_smooth_panels(reading, run.level)))
     if name == "residuals":
-        return stack([_normal_plot(table) for table in reading.observations(run.generator())][:MOST_RESPONSES])
+        return stack(
+            [_normal_plot(table, run.level) for table in islice(reading.observations(run.generator()), MOST_RESPONSES)]
+        )
     return stack([_densities(reading, at) for at in range(min(len(reading.observed), MOST_RESPONSES))])
 
 
@@ -58,48 +63,63 @@ def response_label(fit: LatentFit, response: int) -> str:
     return f"Rate of change of {name}" if fit.states[0][response].rows.weights else name
 
 
-def _densities(reading: Reading, response: int) -> VegaLite:
-    """Each state's density, averaged over the rows and weighted by its share, over the histogram."""
-    fit, at, y = reading.fit, reading.observed[response], response_values(reading, response)
-    outcome, name = fit.outcomes[response], response_label(fit, response)
-    low, high = np.quantile(y, [0.001, 0.999], method="nearest")
-    is_discrete = outcome.family.support.is_discrete
-    edges = np.linspace(low, high + (high == low), _GRID)
-    if is_discrete:
-        edges = np.arange(low - 0.5, high + 1 + (width := np.ceil((high - low + 1) / _GRID)) - 1, width)
-    centres, rows = (edges[1:] + edges[:-1]) / 2, evenly(len(y), _ROWS_AVERAGED)
-    frame = ModelFrame(at.frame.data.take(rows), [], fit.states[0][response].memory)
-    thinned = replace(
+def category_labels(fit: LatentFit, response: int, codes: Vector) -> Vector | pl.Series:
+    """Numbers stay as they are."""
+    outcome = fit.outcomes[response]
+    levels = outcome.reader.levels if isinstance(outcome, FamilyOutcome) else outcome.levels
+    return pl.Series(levels).gather(codes.astype(np.intp)) if levels else codes
+
+
+def _state_masses(reading: Reading, response: int, edges: Vector) -> Matrix:
+    """Each state's probability between the edges, averaged over the rows and weighted by its share of them.
+
+    Differences of the distribution function also serve a density with a spike, as at zero under a hurdle.
+    """
+    at, outcome = reading.observed[response], reading.fit.outcomes[response]
+    rows = np.tile(evenly(len(at.frame), _ROWS_AVERAGED), len(edges))
+    frame = ModelFrame(at.frame.data.take(rows), [], reading.fit.states[0][response].memory)
+    grid = replace(
         at, frame=frame, design=at.design.take(rows), weights=None if at.weights is None else at.weights[rows]
     )
-    shares = reading.posterior.probabilities[:, reading.layout.units_of(at.frame)].mean(axis=1)
-    # Differences of the distribution function also serve a density with a spike, as at zero under a hurdle.
-    below = [
-        np.array([distribution.cdf(np.full(len(rows), edge)).mean() for edge in edges])
-        for distribution in (
-            Blend(np.ones((1, 1)), [observed_in(outcome, each)[2]], outcome.family)
-            for each in reading.by_state(response, thinned)
-        )
-    ]
-    heights = shares[:, None] * np.diff(below, axis=1) / np.diff(edges)
-    curves = tidy(
-        x=np.tile(centres, len(shares)), y=heights.ravel(), g=np.repeat(np.arange(1, len(shares) + 1), len(centres))
+    parts = (
+        Blend(np.ones((1, 1)), [observed_in(outcome, each)[2]], outcome.family)
+        for each in reading.by_state(response, grid)
     )
-    axes, shown = (Axis("x", name), Axis("y", "Density")), y[(y >= low) & (y <= high)]
+    below = [part.cdf(edges.repeat(len(rows) // len(edges))).reshape(len(edges), -1).mean(axis=1) for part in parts]
+    shares = reading.posterior.probabilities[:, reading.layout.units_of(at.frame)].mean(axis=1)
+    return np.asarray(shares[:, None] * np.diff(below, axis=1))
+
+
+def _densities(reading: Reading, response: int) -> VegaLite:
+    """The states' parts of the response's distribution, over its histogram."""
+    fit, y = reading.fit, response_values(reading, response)
+    name, is_discrete = response_label(fit, response), fit.outcomes[response].family.support.is_discrete
+    low, high = np.quantile(y, [0.001, 0.999], method="nearest")
+    edges, bins = (np.linspace(low, high + (high == low), count) for count in (_GRID, _BINS + 1))
     if is_discrete:
-        counts = np.histogram(shown, edges)[0] / len(y) / np.diff(edges)
-        observed = marks.points(tidy(x=centres, y=counts, zero=0.0), *axes, bars=("zero", "y"), colour=GREY)
+        width = np.ceil((high - low + 1) / _GRID)
+        edges = bins = np.arange(low - 0.5, high + width, width)
+    heights, observed = _state_masses(reading, response, edges) / np.diff(edges), np.histogram(y, bins)[0] / len(y)
+    centres = category_labels(fit, response, (edges[1:] + edges[:-1]) / 2)
+    axes = Axis("x", name), Axis("y", "Probability" if is_discrete else "Density")
+    curves = pl.concat(tidy(x=centres, y=own, g=state + 1) for state, own in enumerate(heights))
+    states = Axis("g", fit.spec.noun.title())
+    if isinstance(centres, pl.Series):
+        return marks.bars(curves, *axes, group=states, title=f"{name}: each {fit.spec.noun}'s part of each category")
+    if is_discrete:
+        data = marks.points(
+            tidy(x=centres, y=observed / np.diff(bins), zero=0.0), *axes, bars=("zero", "y"), colour=GREY
+        )
     else:
-        observed = marks.histogram(shown, name, bins=_BINS, density=True)
-    total = marks.lines(tidy(x=centres, y=heights.sum(axis=0)), *axes, dashed=True, colour=GREY)
-    return layer(observed, total, marks.lines(curves, *axes, group=Axis("g", fit.spec.noun.title())), title=name)
+        steps = tidy(x=bins, y=np.append(observed, observed[-1]) / (bins[1] - bins[0]), zero=0.0)
+        data = marks.lines(steps, *axes, band=("zero", "y"), step=True, colour=LIGHT_GREY)
+    total = marks.lines(tidy(x=centres, y=heights.sum(axis=0)), *axes, dashed=True, colour="black")
+    return layer(data, total, marks.lines(curves, *axes, group=states), title=f"{name}, and the fit (dashed)")
 
 
-def _normal_plot(observations: pl.DataFrame) -> VegaLite:
-    scores = np.sort(observations["quantile_residual"].drop_nulls().to_numpy())
-    expected = special.ndtri((np.arange(len(scores)) + 0.5) / len(scores))
-    dots = marks.points(tidy(x=expected, y=scores), Axis("x", "Normal quantile"), Axis("y", "Pseudo-residual"))
-    return layer(marks.diagonal(-3, 3), dots, title=observations["response"][0])
+def _normal_plot(observations: pl.DataFrame, level: float) -> VegaLite:
+    scores = observations["quantile_residual"].drop_nulls().to_numpy()
+    return layer(qq_plot(scores, level), title=f"Pseudo-residuals of {observations['response'][0]}")
 
 
 def _curves(fit: RegressionFit) -> Iterator[tuple[str, Smooth, Indices]]:

@@ -38,10 +38,11 @@ _SPLIT_ENTRIES = 1_000_000
 _SCREENING_ANCHOR = 1e-2
 # A climb ends when its next step would gain under half of this in log-likelihood. That step is still taken.
 _ROUGH_GAIN, _SCREENING_GAIN, _LARGE_SAMPLE_GAIN = 1.0, 0.2, 0.1
-_SAMPLE_GAIN, _FINALIST_GAIN, _MANY_ROWS_GAIN, _FINAL_GAIN = 1e-4, 1e-4, 1e-4, 1e-6
+_SAMPLE_GAIN, _FINALIST_GAIN, _MANY_ROWS_GAIN, _FINAL_GAIN = 1e-3, 1e-4, 1e-4, 1e-6
 _NEAR_GAIN, _CHEAP_STEPS = 0.3, 5
 _CONTENDING, _FAR_BEHIND = 10.0, 30.0
 _SAME_SHARE = 0.01
+_BEGINNING_INFORMATION = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,13 +139,14 @@ def search(objective: LatentObjective, n_starts: int | None, run: Run, noun: str
     rough = searching.ranked(first, starts, gain, n_starts, screening, by_em=True)
     refining = during(run, 0.3, "refining starts")
     if samples:
-        best, maxima = _best_on_samples(searching, samples, rough, refining)
+        best, maxima = _best_on_samples(searching, [*samples, objective], rough, refining)
     else:
         best, maxima = _best_on_all(searching, objective, starts, rough, refining)
     if objective.n_rows > MANY_ROWS:
-        # An initial distribution's coefficients, which come last, bear on the first few rows alone.
-        is_felt = np.arange(objective.size) < objective.logit_place(objective.switching.n_logits).start
-        objective = replace(objective, recent=RecentInformation(baseline.row_information * is_felt))
+        # An initial distribution's coefficients, which come last, bear on few rows and matter only when they move far.
+        felt = baseline.row_information.copy()
+        felt[objective.logit_place(objective.switching.n_logits).start :] = _BEGINNING_INFORMATION
+        objective = replace(objective, recent=RecentInformation(felt))
     for candidate in _distinct(best)[:_FALLBACKS]:
         try:
             finished = _finish(baseline, objective, samples[-1:], candidate.coefficients, during(run, 0.6, "fitting"))
@@ -178,14 +180,16 @@ def _best_on_all(
 def _best_on_samples(
     searching: _Search, samples: list[LatentObjective], rough: list[_Candidate], run: Run
 ) -> tuple[list[_Candidate], list[float]]:
-    """Each larger sample gets the maxima that the last could not tell from its best."""
-    best = searching.finalists(samples[0], rough, _SAMPLE_GAIN, max(2, len(rough) // 4), run)
+    """Each larger sample, and at last all rows, gets the maxima that the one before could not tell from its best."""
+    n_close = sum(each.value > rough[0].value - _CONTENDING for each in _distinct(rough))
+    best = searching.finalists(samples[0], rough, _SAMPLE_GAIN, max(2, len(rough) // 4, n_close), run)
     maxima = [candidate.value for candidate in best]
     for sample in samples[1:]:
         best = _distinct(best)
         wanted = max(1, sum(candidate.value > best[0].value - _CONTENDING for candidate in best))
-        starts = [candidate.coefficients for candidate in [*best, *rough][: wanted + _FALLBACKS]]
-        best = searching.ranked(sample, starts, _LARGE_SAMPLE_GAIN, wanted, run)
+        if wanted > 1 or sample is not samples[-1]:
+            starts = [candidate.coefficients for candidate in [*best, *rough][: wanted + _FALLBACKS]]
+            best = searching.ranked(sample, starts, _LARGE_SAMPLE_GAIN, wanted, run)
     # A state that is too rare for the samples may still be there in all the rows.
     return [*best, *rough], maxima
 

@@ -125,7 +125,7 @@ def _pooled(whole: Emission) -> tuple[Vector, Vector, Vector, float, Prior]:
 def partitions(objective: LatentObjective, baseline: Baseline, indices: range, run: Run) -> Matrix:
     """Rough probabilities of the states, of shape (starts, states, units), from several kinds of split in turn.
 
-    Every fourth parts regression lines that cross.
+    Every fourth parts regression lines that cross, or else stretches of time.
     """
     n_states, n_units = objective.n_states, objective.switching.n_units
     parts = [
@@ -138,6 +138,7 @@ def partitions(objective: LatentObjective, baseline: Baseline, indices: range, r
             parts,
         )
     )
+    has_terms = any(each.has_terms for each in objective.emissions)
     even, splits = np.arange(1, n_states) / n_states, []
     for index in indices:
         generator, turn = run.generator(1, index), index % 8
@@ -147,21 +148,27 @@ def partitions(objective: LatentObjective, baseline: Baseline, indices: range, r
             labels = _by_nearest(residuals, n_states, generator)
         elif turn == 2:
             labels = _by_rank(features[(index // 8 + 1) % len(features)], generator.random(n_states - 1), generator)
+        elif index % 4 == 3 and objective.switching.is_serial and not has_terms:
+            averaged = _averaged(features, generator.integers(5, 40))
+            labels = _by_nearest(averaged, n_states, generator)
         elif index % 4 == 3:
             labels = _by_rank(_crossing(objective, baseline, generator), even, generator)
         elif turn == 4:
             scores = special.ndtri(stats.rankdata(features, axis=1) / (n_units + 1))
             labels = _by_nearest(scores * generator.random((len(scores), 1)), n_states, generator)
         elif turn == 5:
-            # Neighbours in time tend to share a state, so their average residual is a sharper guide.
-            window = np.ones(min(n_units, int(generator.integers(3, 12))))
-            averaged = np.convolve(features[generator.integers(len(features))], window, "same")
+            averaged = _averaged(features, generator.integers(3, 12))[generator.integers(len(features))]
             labels = _by_rank(averaged, generator.uniform(0.1, 0.9, n_states - 1), generator)
         else:
             splits.append(_handfuls(objective, generator))
             continue
         splits.append(np.where(labels == np.arange(n_states)[:, None], 1 - _LEAK * (n_states - 1), _LEAK))
     return np.array(splits)
+
+
+def _averaged(features: Matrix, window: int) -> Matrix:
+    """Neighbours in time tend to share a state, so their average is a sharper guide where the states overlap."""
+    return np.array([np.convolve(each, np.ones(min(len(each), window)), "same") for each in features])
 
 
 def _handfuls(objective: LatentObjective, generator: np.random.Generator) -> Matrix:

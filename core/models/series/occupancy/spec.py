@@ -33,7 +33,6 @@ from core.numerics.wald import interval
 from core.plots import marks
 from core.plots.compose import layer, stack
 from core.plots.fields import Axis
-from core.plots.style import GREY
 from core.progress import Run
 from core.result import Check, Notice, Result, VegaLite, tidy
 from core.spec import ColumnName, FormulaText, Source
@@ -45,7 +44,7 @@ OCCUPANCY_ALONE = Source(
     2024,
 )
 _MOST_OCCUPANCY, _MOST_COEFFICIENTS, _MOST_WORK, _MOST_DRAWS = 1e7, 400, 5e9, 2e9
-_STEPS_SHOWN, _LEVEL_RATIO = 400, 1.3
+_STEPS_SHOWN, _LEVEL_RATIO = 200, 1.3
 _STEPPING_REACH = 0.05
 
 
@@ -212,9 +211,12 @@ class OccupancySpec(ModelSpec):
             flows = flows.filter(pl.col("sequence") == pl.col("sequence").first())
         shown, time = flows.tail(_STEPS_SHOWN), Axis("time", self.time or "Step")
         both = shown.unpivot(["entries", "exits"], index="time", variable_name="flow", value_name="count")
-        expected = marks.lines(shown, time, Axis("expected_entries", "Count"), dashed=True, colour=GREY)
+        expected = marks.lines(shown, time, Axis("expected_entries", "Count"), dashed=True, colour="black")
         estimated = marks.lines(both, time, Axis("count", "Count"), group=Axis("flow", ""))
-        panels = [marks.lines(shown, time, Axis("occupancy", "Occupancy")), layer(estimated, expected)]
+        panels = [
+            marks.lines(shown, time, Axis("occupancy", "Occupancy")),
+            layer(estimated, expected, title="Entries and exits, and the mean entries (dashed)"),
+        ]
         return stack(
             panels, columns=1, title="Occupancy, and the flows behind it" + " (first sequence)" * bool(self.sequence)
         )

@@ -10,6 +10,7 @@ from scipy.special import expit
 from core.data import Data
 from core.errors import FitError, InputError
 from core.models.latent.hmm.responses import Track
+from core.numerics.markov import forward
 from core.result import PredictionOptions
 from examples.hidden_states import animal_track, dives, markov_path, two_state_path
 from examples.registry import all_examples
@@ -126,6 +127,17 @@ def test_categories_as_a_response():
     result = hmm(data, family="multinomial")
     assert_recovers(result.tables["parameters"], chances)
     assert "densities" in drawn_plots(result, data)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_states_that_overlap_are_told_apart_by_their_persistence(seed):
+    """The fit must be at least as likely as the truth, which splits by value alone do not lead to."""
+    generator, moves = np.random.default_rng(seed), 0.92 * np.eye(3) + 0.08 / 3
+    states, chances = markov_path(generator, moves, 6000), generator.dirichlet([2] * 5, 3)
+    codes = generator.multinomial(1, chances[states]).argmax(axis=1)
+    truth = forward(chances.take(codes, axis=1), moves[:, :, None], np.array([0, 6000]), np.full((1, 3), 1 / 3))
+    result = hmm(pl.DataFrame({"y": np.array(list("abcde"))[codes]}), family="multinomial", states=3, starts=None)
+    assert value(result) > truth
 
 
 def test_order_gaps_and_missing_responses_are_one_model():
