@@ -149,7 +149,7 @@ def partitions(objective: LatentObjective, baseline: Baseline, indices: range, r
         elif turn == 2:
             labels = _by_rank(features[(index // 8 + 1) % len(features)], generator.random(n_states - 1), generator)
         elif index % 4 == 3 and objective.switching.is_serial and not has_terms:
-            averaged = _averaged(features, generator.integers(5, 40))
+            averaged = _averaged(features, int(generator.integers(5, 40)))
             labels = _by_nearest(averaged, n_states, generator)
         elif index % 4 == 3:
             labels = _by_rank(_crossing(objective, baseline, generator), even, generator)
@@ -157,7 +157,7 @@ def partitions(objective: LatentObjective, baseline: Baseline, indices: range, r
             scores = special.ndtri(stats.rankdata(features, axis=1) / (n_units + 1))
             labels = _by_nearest(scores * generator.random((len(scores), 1)), n_states, generator)
         elif turn == 5:
-            averaged = _averaged(features, generator.integers(3, 12))[generator.integers(len(features))]
+            averaged = _averaged(features, int(generator.integers(3, 12)))[generator.integers(len(features))]
             labels = _by_rank(averaged, generator.uniform(0.1, 0.9, n_states - 1), generator)
         else:
             splits.append(_handfuls(objective, generator))
