@@ -14,8 +14,8 @@ from core.data import Schema
 from core.errors import InputError, blaming
 from core.formula.frame import ModelFrame
 from core.formula.tree import Node
-from core.likelihoods.copula_rows import copula_function
-from core.likelihoods.joined import DEPENDENCE, JoinedFamily, JoinedLikelihood
+from core.likelihoods.copulas.joined import DEPENDENCE, JoinedFamily, JoinedLikelihood
+from core.likelihoods.copulas.rows import copula_function
 from core.likelihoods.links import Link
 from core.models.regression.censored.outcome import CensoredOutcome
 from core.models.regression.fitted import RegressionFit

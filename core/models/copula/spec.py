@@ -11,8 +11,8 @@ from core.data import Data, Schema
 from core.errors import InputError, blaming, quoted
 from core.formula.parser import parse_formula
 from core.formula.tree import Brackets, Call, Name, Node, Prefix
-from core.likelihoods.copulas import COPULAS
-from core.likelihoods.joined import DEPENDENCE, JoinedFamily
+from core.likelihoods.copulas.copula import COPULAS
+from core.likelihoods.copulas.joined import DEPENDENCE, JoinedFamily
 from core.likelihoods.registry import FAMILIES
 from core.models.copula.outcome import CopulaOutcome, MarginOutcome
 from core.models.copula.two_step import boost_in_two_steps

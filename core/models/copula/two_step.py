@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from core.data import Data
-from core.likelihoods.joined import DEPENDENCE
+from core.likelihoods.copulas.joined import DEPENDENCE
 from core.models.copula.outcome import CopulaOutcome
 from core.models.kind import ModelSpec
 from core.models.regression.estimators.boosting import BoostingEstimator

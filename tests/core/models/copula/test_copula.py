@@ -10,8 +10,8 @@ from scipy import integrate, special, stats
 from core import catalogue
 from core.data import Data
 from core.errors import InputError
-from core.likelihoods.copulas import COPULAS
-from core.likelihoods.joined import JoinedFamily, JoinedLikelihood
+from core.likelihoods.copulas.copula import COPULAS
+from core.likelihoods.copulas.joined import JoinedFamily, JoinedLikelihood
 from core.likelihoods.registry import FAMILIES
 from core.numerics.autodiff import jax, jnp
 from core.numerics.bivariate_normal import log_bivariate_normal

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import NamedTuple
 
-from core.likelihoods.copulas import Copula, Tails, complement
+from core.likelihoods.copulas.copula import Copula, Tails, complement
 from core.likelihoods.family import Response
 from core.numerics.autodiff import Array, RowFunction, jnp
 

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from core.arrays import Matrix, Vector
-from core.likelihoods.copula_rows import copula_function
-from core.likelihoods.copulas import COPULAS, Copula
+from core.likelihoods.copulas.copula import COPULAS, Copula
+from core.likelihoods.copulas.rows import copula_function
 from core.likelihoods.family import REALS, Distribution, Family, Parameter, Response
 from core.likelihoods.rows import RowLikelihood, log_density_function
 from core.numerics.autodiff import Array, RowFunction
