@@ -1,0 +1,1 @@
+"""A seeded sweep over family, term, estimator, prediction type and analysis."""
