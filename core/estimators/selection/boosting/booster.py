@@ -24,7 +24,7 @@ from core.linalg.transform import BlockTransform
 
 _LENGTHS = [0.5**halvings for halvings in range(40)]
 _LARGEST_GRAM = 1500
-_FEWEST_VECTORISED_ROWS = 10_000
+_FEWEST_VECTORISED_ROWS = 50_000
 
 
 @dataclass(frozen=True, eq=False)

@@ -182,17 +182,33 @@ def _move(rows: Rows, state: State, gram: Matrix, target: Vector) -> None:
             now["value"] += steps[column] * (traits[SLOPE, column] - fall / 2)
             traits[SLOPE, column] -= fall
         return
-    eta = state.offsets.copy()
-    for column in range(now["size"]):
-        traits[_LAST_READ, column] = coefficient = traits[HERE, column]
-        own = state.values[column]
-        for row in range(len(eta) if coefficient else 0):
-            eta[row] += coefficient * own[row]
+    eta, used, count = state.offsets.copy(), np.zeros(size + 4, np.intp), 0
+    amounts, values = np.zeros(size + 4), state.values
+    for column in range(size):
+        traits[_LAST_READ, column] = amounts[count] = target[column]
+        used[count], count = column, count + (target[column] != 0)
+    # Four columns at a time read memory twice as fast as one.
+    for at in range(0, count, 4):
+        first, second, third, fourth = (
+            values[used[at]],
+            values[used[at + 1]],
+            values[used[at + 2]],
+            values[used[at + 3]],
+        )
+        a, b, c, d = amounts[at], amounts[at + 1], amounts[at + 2], amounts[at + 3]
+        for row in range(len(eta)):
+            eta[row] += a * first[row] + b * second[row] + c * third[row] + d * fourth[row]
     now["value"] = evaluate(rows, eta, state.bends[0])
     for row in range(len(eta)):
         state.residuals[row] = eta[row]
-    for column in range(now["size"]):
-        traits[SLOPE, column] = _dot(state.values[column], state.residuals)
+    _renew_slopes(state.values[:size], state.residuals, traits[SLOPE, :size])
+
+
+@kernel
+def _renew_slopes(values: Matrix, residuals: Vector, slopes: Vector) -> None:
+    products = np.dot(values, residuals)
+    for column in range(len(slopes)):
+        slopes[column] = products[column]
 
 
 @kernel
@@ -310,9 +326,11 @@ def _converge(rows: Rows, state: State, gram: Matrix, level: float, tightness: f
 @kernel
 def _n_pulling(state: State, level: float, renewed: float) -> int:
     """How many other columns would move at this lambda. Slopes that were last above `renewed` are found anew."""
-    traits, count = state.traits, 0
-    for column in range(state.counters[0]["size"], len(state.values)):
-        if abs(traits[SLOPE, column]) >= renewed * traits[LASSO, column]:
+    traits, size, count = state.traits, state.counters[0]["size"], 0
+    if renewed == 0:
+        _renew_slopes(state.values[size:], state.residuals, traits[SLOPE, size:])
+    for column in range(size, len(state.values)):
+        if renewed > 0 and abs(traits[SLOPE, column]) >= renewed * traits[LASSO, column]:
             traits[SLOPE, column] = _dot(state.values[column], state.residuals)
         count += abs(traits[SLOPE, column]) > level * traits[LASSO, column]
     return count
