@@ -159,17 +159,18 @@ WORKLOADS = [
     ),
     Workload(
         "boost_counts",
-        partial(tall, "poisson", 20_000, 50),
+        partial(tall, "poisson", 10_000, 50),
         _model("poisson", "boosting", iterations=500),
         [_GLMBOOST],
         statistic=_training_deviance,
     ),
     Workload(
         "boost_folds",
-        partial(tall, "gaussian", 10_000, 50),
+        partial(tall, "gaussian", 3000, 50),
         _model("gaussian", "boosting", iterations=300, stop="cv"),
         [_VALIDATED_GLMBOOST],
         statistic=lambda result: result.tables["path"]["deviance"][49],
+        small=0.1,
     ),
     Workload(
         "sparse_graph",

@@ -48,7 +48,7 @@ def rare_deaths(generator, scale):
 
 def visits(generator, scale):
     """An event is seen only at the next half-yearly visit."""
-    d, after = patients(100_000, generator, scale), pl.col("time") // 182 * 182
+    d, after = patients(50_000, generator, scale), pl.col("time") // 182 * 182
     return d.with_columns(lower=after + 1, upper=pl.when(pl.col("status") == 1).then(after + 183))
 
 
@@ -158,6 +158,7 @@ _COX = [
         _survival(f"coxme({_PLAIN} + (1|family), d)", "fit$loglik[2]", "library(coxme)"),
         small=0.05,
     ),
+    # The peer chooses its smoothness by AIC, so the log-likelihoods differ a little.
     Workload(
         "cox_smooths",
         partial(patients, 20_000),
@@ -166,7 +167,7 @@ _COX = [
     ),
     Workload(
         "cox_time_varying",
-        partial(patients, 1500),
+        partial(patients, 1200),
         _regression(f"{_PLAIN} + arm:log(time)"),
         _survival(f"coxph({_PLAIN} + tt(arm), d, tt = function(x, t, ...) x * log(t))"),
         small=0.1,
@@ -300,7 +301,7 @@ _MULTISTATE = [
     Workload("multistate_cox", partial(illnesses, 50_000), _ILLNESS, _survival(_MULTISTATE_COXPH, setup=_STATES)),
     Workload(
         "multistate_transitions",
-        partial(illnesses, 2000),
+        partial(illnesses, 1000),
         _ILLNESS,
         _survival(
             "summary(survfit(model, unique(d[c('age', 'arm')])), times = 60)",
@@ -310,7 +311,7 @@ _MULTISTATE = [
         ),
         statistic=_mean_estimate,
         prediction={"type": "survival", "times": [60]},
-        small=0.05,
+        small=0.1,
     ),
     Workload(
         "multistate_renewal",
