@@ -125,7 +125,7 @@ WORKLOADS = [
     # Any two points lie on a line, so this is mclust's model.
     Workload(
         "cluster_line",
-        lambda generator, scale: clouds(generator, scale, 2),
+        lambda generator, scale: clouds(generator, scale / 2, 2),
         {**_LINE, "components": 2, "variance": "full_by_component"},
         [mclust(2, "VVV")],
     ),

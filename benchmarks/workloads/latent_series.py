@@ -84,7 +84,7 @@ _WARDS = {"kind": "occupancy", "formula": "present ~ s(day)", "longest_stay": 5,
 
 WORKLOADS = [
     Workload("series_ingarch_lags", counts(200_000), {**_LOG, "past_means": 0, "past_counts": 2}, [_GLM]),
-    Workload("series_ingarch_feedback", counts(50_000), {**_LOG, "family": "negative_binomial"}, [_OPTIM]),
+    Workload("series_ingarch_feedback", counts(25_000), {**_LOG, "family": "negative_binomial"}, [_OPTIM]),
     Workload(
         "series_ingarch_orders",
         counts(200),
@@ -116,7 +116,7 @@ WORKLOADS = [
     Workload("series_changes_recursive", shifts(5000), {**_CHANGES, "permutations": 1000}, statistic=sum_of_cuts),
     Workload(
         "series_changes_given",
-        shifts(20_000),
+        shifts(15_000),
         {**_CHANGES, "method": "neighbourhood", "changes": 6},
         [_RUPTURES],
         statistic=sum_of_cuts,

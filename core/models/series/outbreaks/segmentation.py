@@ -170,11 +170,12 @@ def _one_more_cut(
             score = before[cut] + (sums[end] - sums[cut]) ** 2 / (end - cut)
             if score > top or (score == top and cut < where):
                 top, where = score, cut
-            # The older cut keeps the means within `radius` of `centre`.
-            gap = max(latest - cut, 1)
-            centre = (sums[latest] - sums[cut]) / gap
-            radius = np.sqrt(max(centre * centre + (before[cut] - before[latest]) / gap, 0.0))
-            first, last = max(low, centre - radius), min(high, centre + radius)
+            # The older cut leads by a parabola in the mean, and keeps the means between its roots.
+            gap, total, lead = max(latest - cut, 1), sums[latest] - sums[cut], before[cut] - before[latest]
+            first, last = low, high
+            if min(low * (2 * total - low * gap), high * (2 * total - high * gap)) <= -lead:
+                radius = np.sqrt(max(total * total + lead * gap, 0.0))
+                first, last = max(low, (total - radius) / gap), min(high, (total + radius) / gap)
             if (first > low or first >= last) and (kept == 0 or owners[then, kept - 1] != latest):
                 owners[then, kept], edges[then, kept], kept = latest, low, kept + 1
             if first < last:
