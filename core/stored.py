@@ -13,7 +13,7 @@ import polars as pl
 from pydantic import BaseModel
 from scipy import sparse
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _CLASSES: dict[str, Any] = {}
 
 
