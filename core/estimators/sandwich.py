@@ -63,27 +63,3 @@ def sandwich(
     np.add.at(meat, (penalty.rows, penalty.columns), penalty.values)
     whole = bread.block(np.arange(design.size))
     return DenseInverse(whole @ meat @ whole)
-
-
-def row_meat(
-    kind: CovarianceType, likelihood: Likelihood, design: Design, predictors: Matrix, inverse: Inverse, edf: float
-) -> Matrix:
-    """The sum of the rows' squared scores, with the small-sample inflation of `kind`."""
-    inflation = np.full(design.n_rows, design.n_rows / max(design.n_rows - edf, 1e-300) if kind == "HC1" else 1.0)
-    if kind in ("HC2", "HC3"):
-        room = 1 - leverages(likelihood, design, predictors, inverse)
-        if room.min() < 1e-10:
-            raise InputError(
-                f"{kind} is undefined, as a row alone determines a coefficient. Use HC1.", field="covariance"
-            )
-        inflation = room ** (-1 if kind == "HC2" else -2)
-    if isinstance(likelihood, RowLikelihood):
-        slopes = likelihood.slopes(predictors)[1]
-        return design.cross_product(slopes[:, None] * slopes * inflation).block(np.arange(design.size))
-    scores = likelihood.scores(design, predictors, np.arange(design.n_rows))
-    return np.asarray(scores.T @ (scores * inflation[:, None]))
-
-
-def cluster_meat(likelihood: Likelihood, design: Design, predictors: Matrix, clusters: Indices) -> Matrix:
-    scores = likelihood.scores(design, predictors, clusters)
-    return np.asarray(scores.T @ scores)
