@@ -94,7 +94,8 @@ def _fastglm(arguments, answer, function="fastglm"):
 
 
 def _gamlss(family):
-    return _r("gamlss", f"gamlss(f, family = {family}, data = m, trace = FALSE)")
+    """From its own start for sigma, it stops far below the maximum on widely spread data."""
+    return _r("gamlss", f"gamlss(f, family = {family}, data = m, sigma.start = sd(log(m$y)), trace = FALSE)")
 
 
 def _of_score(column):
@@ -209,11 +210,11 @@ _FITS = [
     _family("hyper_poisson", 5000, _underdispersed),
     _family(
         "skellam",
-        10_000,
+        3000,
         lambda generator, eta, _: generator.poisson(3 * np.exp(eta)) - generator.poisson(2, len(eta)),
         _r("VGAM", "vglm(f, skellam(zero = 2), m)"),
     ),
-    _family("box_cox_normal", 20_000, _amounts, _gamlss("BCCGo")),
+    _family("box_cox_normal", 10_000, _amounts, _gamlss("BCCGo")),
     _family(
         "box_cox_t",
         10_000,
