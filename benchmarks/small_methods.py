@@ -142,7 +142,10 @@ def vasicek(generator):
         {"kind": "fractional_vasicek", "response": "rate", "time": "year", "replicates": 99},
         [3, 1, 3, 0.7, 0.5],
     )
-    tables = [catalogue.fit(model, interest_rate(1000, seed=seed)).tables["estimates"] for seed in range(80)]
+    tables = [
+        catalogue.fit(model, interest_rate(1000, seed=seed), run=Run(1000 + seed)).tables["estimates"]
+        for seed in range(200)
+    ]
     print(np.mean([(each["lower"].to_numpy() < truth) & (each["upper"].to_numpy() > truth) for each in tables], axis=0))
 
 

@@ -197,7 +197,7 @@ WORKLOADS = [
         "rmse",
         ("boot", "cv.glm(d, m, K = 10)", "sqrt(fit$delta[1])"),
     ),
-    timed("cross_validation_mixed", (50_000, 800), MIXED, {"kind": "cross_validation"}, "rmse"),
+    timed("cross_validation_mixed", (20_000, 300), MIXED, {"kind": "cross_validation"}, "rmse"),
     timed(
         "bootstrap",
         (1_000, 5),
@@ -250,5 +250,5 @@ WORKLOADS = [
         cell("predictions", "prediction_upper", 1),
         ("stats", "predict(m, d, interval = 'prediction')", "fit[1, 3]"),
     ),
-    timed("predict_counts", (100_000, 5), ADDITIVE, {"kind": "predict"}, cell("predictions", "prediction_upper", 1)),
+    timed("predict_counts", (40_000, 5), ADDITIVE, {"kind": "predict"}, cell("predictions", "prediction_upper", 1)),
 ]

@@ -46,14 +46,14 @@ WORKLOADS = [
     against_rq("big_factor", by_firm, [0.75], ["sfn"], is_linear=False),
     Workload(
         "quantile_segmented_mean",
-        partial(bent, 50_000),
+        partial(bent, 30_000),
         {"kind": "segmented", "formula": "y ~ x + z", "breakpoints": 2},
         [Peer("segmented", "R", "library(segmented)", "segmented(lm(y ~ x + z, d), ~x, npsi = 2)", "deviance(fit)")],
         statistic="loss",
     ),
     Workload(
         "quantile_segmented_median",
-        partial(bent, 10_000),
+        partial(bent, 2000),
         {"kind": "segmented", "formula": "y ~ x + z", "probabilities": [0.5]},
         [
             Peer(
@@ -68,6 +68,6 @@ WORKLOADS = [
         statistic="loss",
     ),
     Workload(
-        "quantile_process", partial(bent, 1000), {"kind": "quantile_process", "formula": "y ~ x"}, statistic="loss"
+        "quantile_process", partial(bent, 300), {"kind": "quantile_process", "formula": "y ~ x"}, statistic="loss"
     ),
 ]

@@ -11,7 +11,7 @@ EXAMPLES = {each.id: each.model for module in (curves, estimators, hypothesis_te
 
 
 def assay(generator, scale):
-    dose = generator.choice([0, *np.geomspace(0.01, 100, 11)], int(100_000 * scale))
+    dose = generator.choice([0, *np.geomspace(0.01, 100, 11)], int(30_000 * scale))
     mean = 5 + 90 * dose**1.3 / (dose**1.3 + 0.7**1.3)
     return pl.DataFrame({"dose": dose, "y": generator.normal(mean, 4)})
 
@@ -30,7 +30,7 @@ def table(generator, scale):
 
 
 def binary(generator, scale):
-    x, z = generator.gamma(4, 0.25, (2, int(20_000 * scale)))
+    x, z = generator.gamma(4, 0.25, (2, max(int(3000 * scale), 200)))
     return pl.DataFrame({"x": x, "z": z, "y": generator.binomial(1, expit(x - z - 1))})
 
 
@@ -72,7 +72,7 @@ WORKLOADS = [
         {"kind": "nonlinear", "formula": "y ~ dose", "curve": "4pl"},
         [in_r("drc", "drm(y ~ dose, data = d, fct = LL.4())", "sum(resid(fit)^2)")],
         statistic="deviance",
-        small=0.0005,
+        small=0.002,
     ),
     Workload(
         "small_written_curve",

@@ -8,19 +8,15 @@ from scipy import special
 from core.arrays import Matrix, Vector
 from core.diagnostics.residuals import Residuals
 from core.diagnostics.verdict import Sizes, judged, not_checked
+from core.numerics.ranks import normal_scores
 from core.result import Check
 
 _SHAPE_SIZES, _DISPERSION_SIZES, _ZERO_SIZES = Sizes(0.004, 0.05), Sizes(1.15, 2), Sizes(0.01, 0.1)
 
 
-def normal_scores(count: int) -> Vector:
-    """Blom's approximation to the expected order statistics of a normal sample."""
-    return np.asarray(special.ndtri((np.arange(1, count + 1) - 0.375) / (count + 0.25)))
-
-
 def non_normality(sample: Vector) -> tuple[float, float]:
     """One minus the Shapiro-Francia statistic, and its p-value by the approximation of Royston (1993)."""
-    ordered, expected = np.sort(sample) - sample.mean(), normal_scores(len(sample))
+    ordered, expected = np.sort(sample) - sample.mean(), normal_scores(np.arange(len(sample)) + 1, len(sample))
     gap = max(1 - (ordered @ expected) ** 2 / (ordered @ ordered * (expected @ expected)), 1e-300)
     u, v = math.log(len(sample)), math.log(math.log(len(sample)))
     return gap, float(special.ndtr((1.0521 * (v - u) - 1.2725 - math.log(gap)) / (1.0308 - 0.26758 * (v + 2 / u))))

@@ -1,7 +1,4 @@
-"""Whether the residuals still follow a predictor: a curve that a line missed, or one that a basis cannot bend to.
-
-The size of either is the share of the residual variance that the pattern explains.
-"""
+"""Whether the residuals follow a curve that a line missed. Its size is its share of their variance."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,10 +9,10 @@ from scipy import special
 from core.arrays import Indices, Matrix, Vector
 from core.diagnostics.residuals import Residuals
 from core.diagnostics.verdict import Sizes, judged, not_checked
+from core.numerics.compiled import kernel
 from core.result import Check
 
-_CURVE_SIZES, _BASIS_SIZES = Sizes(0.005, 0.1), Sizes(0.01, 0.15)
-_FEWEST_IN_A_BIN, _MOST_BINS, _NOISY_ROWS = 4, 400, 10
+_CURVE_SIZES, _NOISY_ROWS = Sizes(0.005, 0.1), 10
 
 
 class Straight(NamedTuple):
@@ -25,18 +22,6 @@ class Straight(NamedTuple):
     advice: str
     predictor: int
     values: Vector
-
-
-class Curved(NamedTuple):
-    """One curve of a smooth."""
-
-    label: str
-    predictor: int
-    arguments: list[Vector]
-    multipliers: Vector | None
-    """Its `by` variable, or which rows are at its level."""
-    size: int
-    edf: float
 
 
 def nonlinearity(residuals: Residuals, candidates: Sequence[Straight], *, is_most_rows: bool) -> Check:
@@ -63,8 +48,8 @@ def nonlinearity(residuals: Residuals, candidates: Sequence[Straight], *, is_mos
 def _hinge_tests(residuals: Residuals, values: Matrix, at: int, is_most_rows: bool) -> tuple[Vector, Indices]:
     """For each row of `values`, a chi-squared statistic and its degrees of freedom, which are 0 if it has no test."""
     scores, weights, count = residuals.scores[at], residuals.weights[at, at], len(residuals)
-    hinges = _hinges(values, np.abs(weights) / np.abs(weights).sum())
-    plain = (hinges * weights) @ hinges.mT
+    hinges, plain = np.empty((len(values), 3, count)), np.zeros((len(values), 3, 3))
+    _fill_hinges(values, _knots(values), np.array(weights), hinges, plain)
     left = plain - residuals.absorbed(hinges, at) if is_most_rows else plain
     diagonal = np.einsum("chh->ch", plain)
     is_sound = np.isfinite(left).all(axis=(1, 2)) & (diagonal >= 0).all(axis=1)
@@ -75,66 +60,55 @@ def _hinge_tests(residuals: Residuals, values: Matrix, at: int, is_most_rows: bo
     # A direction that the model already holds, as with x and I(x^2), has nothing left to test.
     is_free = variances > 1e-4
     directions = axes.mT * inverse_scale[:, None] / np.sqrt(np.where(is_free, variances.clip(least), np.inf))[..., None]
-    directions = directions @ hinges
-    along, squares = directions @ scores, np.square(directions, out=directions)
-    # Overdispersion and unequal variance are other checks' business, so the scores' own variance is used if larger.
-    expected = squares @ (np.abs(weights) * (1 - residuals.leverage * (at == 0)))
-    inflation = np.maximum(squares @ np.square(scores) / np.maximum(expected, 1e-300), 1)
-    return np.sum(np.square(along) / inflation, axis=1), is_free.sum(axis=1)
+    expected = np.abs(weights) * (1 - residuals.leverage * (at == 0))
+    statistics = np.zeros(len(values))
+    _add_squared_scores(hinges, np.ascontiguousarray(directions), np.array(scores), expected, statistics)
+    return statistics, is_free.sum(axis=1)
 
 
-def _hinges(values: Matrix, shares: Vector) -> Matrix:
-    """At each variable's quartiles, less their weighted lines. Zero where a quartile is an end, or a repeat."""
+def _knots(values: Matrix) -> Matrix:
+    """Each variable's quartiles. One that is an end, or a repeat, moves to the top, where its hinge is zero."""
     ordered = np.sort(values)
     low, knots, high = ordered[:, :1], ordered[:, values.shape[1] * np.arange(1, 4) // 4], ordered[:, -1:]
-    is_used = (np.diff(knots, prepend=low) > 0) & (knots < high) & (high - low > 1e-10 * np.maximum(high, -low))
-    hinges = values[:, None] - np.where(is_used, knots, high)[..., None]
-    np.maximum(hinges, 0, out=hinges)
-    line = values - (values @ shares)[:, None]
-    line /= np.sqrt(np.maximum(np.square(line) @ shares, 1e-300))[:, None]
-    basis = np.stack([np.ones_like(line), line], axis=1)
-    hinges -= hinges @ (basis * shares).mT @ basis
-    return np.asarray(hinges)
+    is_used = (np.diff(knots, prepend=low) > 0) & (high - low > 1e-10 * np.maximum(high, -low))
+    return np.ascontiguousarray(np.where(is_used, knots, high))
 
 
-def basis_size(residuals: Residuals, curves: Sequence[Curved], share_of_rows: float) -> Check:
-    """Whether residuals that are neighbours in a smooth's variables agree, in bins finer than its basis."""
-    tests = [(*_binned_test(residuals, curve, share_of_rows), curve) for curve in curves]
-    if not (tests := [test for test in tests if test[1] >= 1]):
-        return not_checked("basis_size", "The smooths' variables have too few distinct values to need a larger basis.")
-    p_values = [special.chdtrc(df, statistic) for statistic, df, *_ in tests]
-    worst = min(range(len(tests)), key=lambda at: (p_values[at], -tests[at][0]))
-    (statistic, df, n_rows, curve), p_value = tests[worst], min(p_values[worst] * len(tests), 1)
-    share = max(statistic - df, 0) / n_rows
-    good = "The residuals show no pattern that a larger basis would catch."
-    bad = (
-        f"{curve.label} leaves a pattern that explains {share:.1%} of the residual variance. It uses {curve.edf:.3g} "
-        f"of its {curve.size} degrees of freedom. Double k, and see whether the curve changes."
-    )
-    return judged("basis_size", share, p_value, share, _BASIS_SIZES, good=good, bad=bad)
+@kernel
+def _fill_hinges(values: Matrix, knots: Matrix, weights: Vector, hinges: Matrix, products: Matrix) -> None:
+    """The hinges less their weighted lines, and their weighted cross-products."""
+    for at in range(len(values)):
+        x, total, centre = values[at], 0.0, 0.0
+        for row in range(len(x)):
+            total += abs(weights[row])
+            centre += abs(weights[row]) * x[row]
+        centre /= total
+        for knot in range(3):
+            hinge, place, level, along, length = hinges[at, knot], knots[at, knot], 0.0, 0.0, 1e-300
+            for row in range(len(x)):
+                size, line, height = abs(weights[row]), x[row] - centre, max(x[row] - place, 0.0)
+                level, along, length = level + size * height, along + size * line * height, length + size * line * line
+            level, slope = level / total, along / length
+            for row in range(len(x)):
+                hinge[row] = max(x[row] - place, 0.0) - level - slope * (x[row] - centre)
+            for other in range(knot + 1):
+                earlier, product = hinges[at, other], 0.0
+                for row in range(len(x)):
+                    product += weights[row] * hinge[row] * earlier[row]
+                products[at, knot, other] = products[at, other, knot] = product
 
 
-def _binned_test(residuals: Residuals, curve: Curved, share_of_rows: float) -> tuple[float, float, int]:
-    scores, weights = residuals.scores[curve.predictor], np.abs(residuals.weights[curve.predictor, curve.predictor])
-    arguments = curve.arguments
-    if curve.multipliers is not None:
-        used = curve.multipliers != 0
-        factor = curve.multipliers[used]
-        scores, weights, arguments = scores[used] * factor, weights[used] * factor**2, [x[used] for x in arguments]
-    wanted = min(max(2 * curve.size, 24), len(scores) // _FEWEST_IN_A_BIN, _MOST_BINS)
-    if wanted < 2 or not weights.sum() > 0:
-        return 0.0, 0.0, 0
-    bins = _bins(arguments, max(round(wanted ** (1 / len(arguments))), 2))
-    sums, squares, expected = (np.bincount(bins, each) for each in (scores, np.square(scores), weights))
-    variances = np.maximum(expected * (squares.sum() / expected.sum()), squares)
-    filled = variances > 0
-    statistic = float(np.sum(np.square(sums[filled]) / variances[filled]))
-    return statistic, np.count_nonzero(filled) - share_of_rows * (curve.edf + 1), len(scores)
-
-
-def _bins(arguments: Sequence[Vector], count: int) -> Indices:
-    """A grid of about equal counts along each argument. Equal values share a bin."""
-    bins = np.zeros(len(arguments[0]), np.intp)
-    for x in arguments:
-        bins = bins * count + np.searchsorted(np.sort(x)[len(x) * np.arange(1, count) // count], x)
-    return bins
+@kernel
+def _add_squared_scores(hinges: Matrix, directions: Matrix, scores: Vector, expected: Vector, totals: Vector) -> None:
+    """Overdispersion and unequal variance are other checks' business, so the scores' own variance is used if larger."""
+    for at in range(len(hinges)):
+        first, second, third = hinges[at, 0], hinges[at, 1], hinges[at, 2]
+        for which in range(3):
+            a, b, c = directions[at, which, 0], directions[at, which, 1], directions[at, which, 2]
+            along, seen, usual = 0.0, 0.0, 1e-300
+            for row in range(len(scores)):
+                value = a * first[row] + b * second[row] + c * third[row]
+                along += value * scores[row]
+                seen += value * value * scores[row] * scores[row]
+                usual += value * value * expected[row]
+            totals[at] += along * along / max(seen / usual, 1.0)

@@ -66,8 +66,7 @@ class Residuals:
         n_sets, count, _ = columns.shape
         if self.inverse is None:
             return np.zeros((n_sets, count, count))
-        flat, raw = np.ascontiguousarray(columns.reshape(-1, len(self)).T), self.design.raw
-        parts = (raw.to_sparse(at).T @ (flat * each[:, None]) for at, each in enumerate(self.weights[:, predictor]))
-        shared = self.design.transform.from_raw(np.sum(list(parts), axis=0))
+        raw, flat, weights = self.design.raw, columns.reshape(-1, len(self)), self.weights[:, predictor]
+        shared = self.design.transform.from_raw(np.array([raw.multiply_transposed(weights * each) for each in flat]).T)
         left, right = (each.T.reshape(n_sets, count, -1) for each in (shared, self.inverse @ shared))
         return np.asarray(left @ right.mT)

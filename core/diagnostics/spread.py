@@ -1,13 +1,14 @@
 """Whether the residuals' spread changes with the fitted value or a predictor."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from scipy import special
 
-from core.arrays import Indices, Vector
+from core.arrays import Indices, Mask, Matrix, Vector
 from core.diagnostics.residuals import Residuals
 from core.diagnostics.verdict import Sizes, judged, not_checked
+from core.numerics.compiled import kernel
 from core.result import Check
 
 _SIZES = Sizes(0.08, 0.35)
@@ -25,13 +26,16 @@ def heteroscedasticity(
     known = np.isfinite(residuals.standardised)
     # One outlier is another check's business.
     sizes = np.minimum(np.abs(residuals.standardised[known]), _LARGEST_COUNTED)
-    fits = {name: _trend(sizes, x[known]) for name, x in numbers.items()}
+    if not known.any():
+        return not_checked("heteroscedasticity", "Every row is fitted exactly.")
+    values = np.reshape(list(numbers.values()), (len(numbers), len(known)))
+    fits = dict(zip(numbers, _trends(sizes, values if known.all() else values[:, known]), strict=True))
     fits |= {name: _level_means(sizes, codes[known]) for name, codes in factors.items()}
     fits = {name: (fitted, df) for name, (fitted, df) in fits.items() if df}
     if not fits or not np.ptp(sizes):
         return not_checked("heteroscedasticity", "The model has no predictor that the spread could change with.")
     noise = sizes.var() / len(sizes)
-    explained = {name: fitted.var() for name, (fitted, _) in fits.items()}
+    explained = dict(zip(fits, np.var([fitted for fitted, _ in fits.values()], axis=1), strict=True))
     p_values = {name: special.chdtrc(df, explained[name] / noise) for name, (_, df) in fits.items()}
     name = min(fits, key=lambda name: (p_values[name], -explained[name]))
     (fitted, df), p_value = fits[name], min(p_values[name] * len(fits), 1)
@@ -42,21 +46,38 @@ def heteroscedasticity(
     return judged("heteroscedasticity", ratio, p_value, size, _SIZES, good=good, bad=bad)
 
 
-def _trend(sizes: Vector, x: Vector) -> tuple[Vector, int]:
-    """A quadratic in `x`, with its tails drawn in, and its degrees of freedom."""
-    ordered = np.sort(x)
-    line = np.clip(x, ordered[len(x) // 20], ordered[-1 - len(x) // 20])
-    fitted, df = np.full(len(x), sizes.mean()), 0
-    if np.ptp(line) <= 1e-10 * np.abs(line).max():
-        return fitted, df
-    line -= line.mean()
-    line /= np.sqrt(line @ line)
-    bend = line * line - 1 / len(x)
-    bend -= (bend @ line) * line
-    for column in (line, bend):
-        if (length := column @ column) > 1e-9 / len(x):
-            fitted, df = fitted + column * (column @ sizes / length), df + 1
-    return fitted, df
+def _trends(sizes: Vector, values: Matrix) -> Iterator[tuple[Vector, int]]:
+    """A quadratic in each row of `values`, with its tails drawn in, and its degrees of freedom."""
+    count = len(sizes)
+    low, high = np.sort(values)[:, [count // 20, -1 - count // 20]].T
+    line = np.clip(values, low[:, None], high[:, None], order="C")
+    dfs = np.zeros(len(values), np.intp)
+    _fit_quadratics(line, high - low > 1e-10 * np.maximum(high, -low), sizes, dfs)
+    return zip(line, dfs.tolist(), strict=True)
+
+
+@kernel
+def _fit_quadratics(values: Matrix, varies: Mask, sizes: Vector, dfs: Indices) -> None:
+    """Replaces each row of `values` by the fitted `sizes`."""
+    count = len(sizes)
+    for at in range(len(values)):
+        x, centre, level = values[at], 0.0, 0.0
+        for row in range(count):
+            centre, level = centre + x[row] / count, level + sizes[row] / count
+        second = third = fourth = by_line = by_square = 0.0
+        for row in range(count):
+            line, size = x[row] - centre, sizes[row] - level
+            second, third, fourth = second + line * line, third + line * line * line, fourth + line * line * line * line
+            by_line, by_square = by_line + line * size, by_square + line * line * size
+        slope = bend = tilt = 0.0
+        if varies[at]:
+            slope, tilt, dfs[at] = by_line / second, third / second, 1
+            left = fourth - second * second / count - tilt * third
+            if left > 1e-9 * second * second / count:
+                bend, dfs[at] = (by_square - tilt * by_line) / left, 2
+        for row in range(count):
+            line = x[row] - centre
+            x[row] = level + slope * line + bend * (line * line - second / count - tilt * line)
 
 
 def _level_means(sizes: Vector, codes: Indices) -> tuple[Vector, int]:

@@ -101,6 +101,7 @@ def fit_binomial(
 def _newton(
     columns: Matrix, outcomes: Matrix, link: DivergenceLink, coefficients: Vector, trace: float, progress: Progress
 ) -> tuple[Vector, Vector]:
+    """Not the engine's loop: beside a boundary the tolerance must follow `trace`, and a stalled climb is an answer."""
     trials = outcomes.sum(axis=0)
 
     def log_likelihood(logits: Vector) -> float:

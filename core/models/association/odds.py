@@ -135,7 +135,10 @@ def fit_table(counts: Matrix, odds: ScaledOdds, structure: Structure, progress: 
 
 
 def _log_linear(counts: Matrix, structure: Structure) -> TableFit | None:
-    """A Poisson regression, with far fewer parameters than the model has constraints. None for a boundary fit."""
+    """A Poisson regression, with far fewer parameters than the model has constraints. None for a boundary fit.
+
+    A table is so small that setting up the engine's design and likelihood would cost more than these steps.
+    """
     (n_rows, n_columns), margins = counts.shape, margins_of(counts)
     tangent = structure.tangent(np.zeros((n_rows - 1, n_columns - 1)), margins)
     sums = np.kron(np.tri(n_rows, n_rows - 1, -1), np.tri(n_columns, n_columns - 1, -1)) @ tangent

@@ -14,6 +14,7 @@ from scipy import optimize, special
 from core.arrays import Vector
 from core.errors import NotConvergedError
 from core.plots import marks
+from core.plots.compose import layer
 from core.plots.fields import Axis
 from core.progress import Run
 from core.result import Notice, VegaLite, tidy
@@ -75,7 +76,10 @@ def choose_power(power: float | str, deviance_at: Callable[[float], float], run:
         warnings.append(Notice("power_uncertain", message))
     if (profile == failed).any():
         warnings.append(Notice("profile_incomplete", "The model did not converge at some powers, which were left out."))
-    plot = marks.lines(table, Axis("power", "Power"), Axis("deviance", "Deviance"), title="The fit at each power")
+    curve = marks.lines(table, Axis("power", "Power"), Axis("deviance", "Deviance"))
+    plot = layer(
+        curve, marks.reference_line(y=ceiling), title="The fit at each power; the interval lies under the line"
+    )
     statistics = {"power": best, "power_lower": ends[0], "power_upper": ends[1]}
     notes = ["Standard errors hold the power at its estimate."]
     return ChosenPower(best, statistics, True, {"profile": table}, {"profile": plot}, warnings, notes)

@@ -92,8 +92,17 @@ class TwoWaySpec(ModelSpec):
         return TwoWayTable(counts, levels[0], levels[1], frame)
 
     def _residual_plot(self, cells: pl.DataFrame) -> VegaLite:
-        axes = Axis("column_level", self.column), Axis("row_level", self.row), Axis("pearson_residual", "Residual")
-        return marks.heat_map(cells, *axes, diverging=True, title="Pearson residuals")
+        # On a scale of their own, the small residuals of a good fit would look alarming.
+        reach = float(np.abs(cells["pearson_residual"].to_numpy()).max(initial=3))
+        residual = Axis("pearson_residual", "Residual", domain=(-reach, reach))
+        return marks.heat_map(
+            cells,
+            Axis("column_level", self.column),
+            Axis("row_level", self.row),
+            residual,
+            diverging=True,
+            title="Pearson residuals",
+        )
 
 
 def scores_for(given: list[float] | None, levels: list[str], field: str) -> Vector:

@@ -188,5 +188,5 @@ class OptimalDesignSpec(ModelSpec):
         heights = curve({"pi": np.pi, **self.values, **self.fixed, name: shown}, [], [])[0]
         return {
             "design": drawn(heights, "The curve"),
-            "sensitivity": drawn(space.sensitivity(best, shown), "Sensitivity"),
+            "sensitivity": layer(drawn(space.sensitivity(best, shown), "Sensitivity"), marks.reference_line(y=1)),
         }

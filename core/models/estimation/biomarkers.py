@@ -17,8 +17,7 @@ from core.models.kind import ModelSpec
 from core.models.samples import Sample
 from core.numerics.roc import area_under_roc, roc_curve
 from core.numerics.wald import probability_interval
-from core.plots import marks
-from core.plots.compose import layer
+from core.plots.of_residuals import roc_plot
 from core.progress import Run
 from core.result import Result, tidy
 from core.spec import ColumnName, Source
@@ -87,7 +86,6 @@ class BiomarkerCombinationSpec(ModelSpec):
         areas = probability_interval(np.array([apparent, honest]), errors, run.level)
         false, true = roc_curve(scores, is_case, ~is_case)
         roc, own = tidy(false_positive=false, true_positive=true), [area_under_roc(v, is_case, ~is_case) for v in x.T]
-        curve = marks.lines(roc, "false_positive", "true_positive", title="Apparent ROC curve")
         return Result(
             {**sample.counts, "apparent_auc": apparent, "cross_validated_auc": honest, "folds": int(folds)},
             {
@@ -101,7 +99,7 @@ class BiomarkerCombinationSpec(ModelSpec):
             },
             sample.frame.warnings,
             [f"The cases are those with {self.group} = '{labels[1]}'. Quote the cross-validated AUC."],
-            plots={"roc": layer(marks.diagonal(0, 1), curve)},
+            plots={"roc": roc_plot(scores, 1.0 * is_case, 1.0 * ~is_case, "Apparent")},
         )
 
     def _require_small(self, n: int) -> None:

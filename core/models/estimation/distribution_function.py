@@ -83,12 +83,13 @@ class DistributionFunctionSpec(ModelSpec):
             warnings.append(Notice("poor_fit", message))
         across, title = Axis("value", self.response), "Distribution function"
         steps = marks.lines(table, across, Axis("empirical", title), step=True, colour=GREY)
+        curve = marks.lines(table, across, Axis("estimate", title))
         return Result(
             {**sample.counts, "largest_gap": gap, **parameters},
             {"distribution": table},
             warnings,
             checks=[check],
-            plots={"distribution": layer(steps, marks.lines(table, across, Axis("estimate", title)))},
+            plots={"distribution": layer(steps, curve, title="The estimate, and the sample's own in grey")},
         )
 
 

@@ -14,6 +14,7 @@ from core.models.samples import Sample
 from core.numerics.wald import interval
 from core.plots import marks
 from core.plots.compose import layer
+from core.plots.fields import Axis
 from core.progress import Run
 from core.result import Result, tidy
 from core.spec import Source
@@ -61,7 +62,12 @@ class HuberLocationSpec(ModelSpec):
             errors = _lengths(np.linalg.solve(curvature, residuals.T * weights)) * np.sqrt(n / (n - 1))
         estimates = interval(medians + shift, errors, run.level, n - 1)
         rows = tidy(row=sample.frame.data.rows, distance=distances, weight=weights)
-        cloud = marks.points(rows, "row", "distance", title="Distances from the location, and the threshold")
+        cloud = marks.points(
+            rows,
+            Axis("row", "Row"),
+            Axis("distance", "Distance"),
+            title="Distances from the location, and the threshold",
+        )
         return Result(
             {**sample.counts, "threshold": threshold, "downweighted": int(is_far.sum()), "iterations": iterations},
             {

@@ -77,7 +77,9 @@ class SpeciesRichnessSpec(ModelSpec):
         lower, upper = np.array([list(central(each, run.level).values()) for each in summaries.values()]).T
         medians = np.array([np.median(each) for each in summaries.values()])
         check = _evenness_check(repeated)
-        shown = {"Species": species[species <= np.quantile(species, 0.995)], "Chance of misidentification": error}
+        # Whole numbers would fall unevenly into the histogram's bins.
+        spread_out = (species + generator.random(len(species)) - 0.5)[species <= np.quantile(species, 0.995)]
+        shown = {"Species": spread_out, "Chance of misidentification": error}
         return Result(
             {
                 "recorded_species": len(counts),

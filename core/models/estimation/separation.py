@@ -14,6 +14,7 @@ from core.models.kind import ModelSpec
 from core.models.series.timeline import check_order
 from core.plots import marks
 from core.plots.compose import stack
+from core.plots.fields import Axis
 from core.progress import Run
 from core.result import Check, Notice, Result, tidy
 from core.spec import ColumnName, Probability, Source
@@ -77,7 +78,9 @@ class SourceSeparationSpec(ModelSpec):
         series = (path.values @ unmixing).T
         steps = np.arange(len(rows))
         panels = [
-            marks.lines(tidy(step=steps, value=each), "step", "value", title=f"Source {at + 1}")
+            marks.lines(
+                tidy(step=steps, value=each), Axis("step", "Step"), Axis("value", "Value"), title=f"Source {at + 1}"
+            )
             for at, each in enumerate(series[:8])
         ]
         labels = {"source": numbers.repeat(p), "variable": self.columns * p}

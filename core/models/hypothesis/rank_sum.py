@@ -70,6 +70,7 @@ class RankSumTestSpec(ModelSpec):
         curves = tidy(value=np.tile(distinct, 2), share=shares, group=np.repeat(labels, len(ties)))
         medians = [float(np.median(y[codes == code])) for code in (0, 1)]
         axes = Axis("value", self.response), Axis("share", "Share at or below")
+        group = Axis("group", self.group)
         return Result(
             {**sample.counts, **found},
             {
@@ -78,7 +79,7 @@ class RankSumTestSpec(ModelSpec):
             },
             warnings,
             [f"The statistic counts the pairs in which '{labels[0]}' exceeds '{labels[1]}', and half of tied ones."],
-            plots={"distributions": marks.lines(curves, *axes, group=Axis("group", self.group), step=True)},
+            plots={"distributions": marks.lines(curves, *axes, group=group, step=True, title="Each group's values")},
         )
 
     def _p_values(self, observed: int, ties: Indices, ranks: Indices, m: int, run: Run) -> tuple[str, dict[str, float]]:

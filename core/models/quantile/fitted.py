@@ -19,7 +19,7 @@ from core.models.regression.outcomes.predictions import prediction_rows
 from core.models.regression.problem import RowChoice
 from core.numerics.wald import interval
 from core.plots import marks
-from core.plots.compose import layer
+from core.plots.compose import MOST_PANELS, layer, stack
 from core.plots.fields import Axis
 from core.plots.style import GREY
 from core.plots.thinning import evenly
@@ -141,6 +141,17 @@ class SeparateCurves(QuantileCurves):
     bent: Node | None = None
     dfs: list[float] | None = None
     """For each curve, the median of its coefficients' degrees of freedom; None for `df`."""
+    process: pl.DataFrame | None = None
+    """The table of coefficients, where they are plotted against the probability."""
+
+    @property
+    def deferred_plots(self) -> tuple[str, ...]:
+        return (*super().deferred_plots, *["process"] * (self.process is not None))
+
+    def plot(self, name: str, data: Data, run: Run) -> VegaLite:
+        if name == "process" and self.process is not None:
+            return process_plots(self.process)[name]
+        return super().plot(name, data, run)
 
     @property
     def variables(self) -> list[Node]:
@@ -178,3 +189,12 @@ def crossing_warnings(quantiles: Matrix) -> list[Notice]:
     count = np.sum((np.diff(quantiles, axis=0) < -1e-7 * np.ptp(quantiles) - 1e-12 * np.abs(quantiles[0])).any(axis=0))
     message = f"The quantiles are out of order in {count:,} rows, where their curves have crossed."
     return [Notice("quantiles_cross", message)] if count else []
+
+
+def process_plots(coefficients: pl.DataFrame) -> dict[str, VegaLite]:
+    if coefficients["parameter"].n_unique() < 3:
+        return {}
+    table = coefficients.with_columns(probability=pl.col("parameter").cast(pl.Float64)).drop_nulls("estimate")
+    axes, parts = (Axis("probability", "Probability"), Axis("estimate", "Estimate")), table.partition_by("term")
+    panels = [marks.lines(part, *axes, band=("lower", "upper"), title=part["term"][0]) for part in parts[:MOST_PANELS]]
+    return {"process": stack(panels)}

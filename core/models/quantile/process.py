@@ -18,10 +18,9 @@ from core.models.kind import ModelSpec
 from core.models.quantile.breakpoints import BentLine
 from core.models.quantile.columns import dense
 from core.models.quantile.errors import reweighted
-from core.models.quantile.fitted import QuantileCurves
+from core.models.quantile.fitted import QuantileCurves, process_plots
 from core.models.quantile.linear import LinearFormula, Probabilities
 from core.models.quantile.process_search import BentProcess
-from core.models.quantile.report import process_plots
 from core.numerics.wald import interval
 from core.progress import Run, silent
 from core.result import Notice, Result, tidy

@@ -1,5 +1,6 @@
 """The request for linear quantile regression."""
 
+from dataclasses import replace
 from typing import Annotated, Literal
 
 import numpy as np
@@ -11,7 +12,7 @@ from core.errors import InputError, listed
 from core.models.kind import ModelSpec
 from core.models.quantile.errors import ErrorMethod, spread_of
 from core.models.quantile.linear import LinearFormula, LinearRows, Probabilities
-from core.models.quantile.report import OneCurve, process_plots, run_of_part, separate_curves, term_rows
+from core.models.quantile.report import OneCurve, run_of_part, separate_curves, term_rows
 from core.models.quantile.solver import check_loss, solve
 from core.numerics.threads import in_parallel
 from core.progress import Run
@@ -78,8 +79,7 @@ class QuantileSpec(ModelSpec):
             statistics={"n": n_rows, "n_dropped": rows.frame.n_dropped, "edf": size, "loss": float(losses.sum())},
             tables=tables | {"quantiles": summary},
             warnings=[*warnings, *self._solution_warnings(rows.y, curves)],
-            plots=process_plots(tables["coefficients"]) if run.diagnose else {},
-            fitted=fit,
+            fitted=replace(fit, process=tables["coefficients"]) if len(places) > 2 else fit,
         )
 
     def _curve(self, rows: LinearRows, probability: float, run: Run) -> OneCurve:

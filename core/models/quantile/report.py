@@ -14,11 +14,8 @@ from core.models.quantile.errors import Spread
 from core.models.quantile.fitted import SeparateCurves, crossing_warnings
 from core.models.quantile.linear import LinearFormula, LinearRows
 from core.numerics.wald import wald_columns
-from core.plots import marks
-from core.plots.compose import MOST_PANELS, stack
-from core.plots.fields import Axis
 from core.progress import Run
-from core.result import Notice, VegaLite, tidy
+from core.result import Notice, tidy
 
 _FEWEST_IN_TAIL = 5
 
@@ -80,15 +77,6 @@ def term_rows(rows: LinearRows, parameter: str, coefficients: Vector, spread: Sp
     spread = spread.mapped(to_user)
     estimate, error, dfs = map(rows.part.among_names, (to_user @ coefficients, spread.std_errors, spread.dfs))
     return tidy(parameter=parameter, term=rows.part.block.names, **wald_columns(estimate, error, level, dfs))
-
-
-def process_plots(coefficients: pl.DataFrame) -> dict[str, VegaLite]:
-    if coefficients["parameter"].n_unique() < 3:
-        return {}
-    table = coefficients.with_columns(probability=pl.col("parameter").cast(pl.Float64)).drop_nulls("estimate")
-    axes, parts = (Axis("probability", "Probability"), Axis("estimate", "Estimate")), table.partition_by("term")
-    panels = [marks.lines(part, *axes, band=("lower", "upper"), title=part["term"][0]) for part in parts[:MOST_PANELS]]
-    return {"process": stack(panels)}
 
 
 def _lone_number(variables: list[Node], frame: ModelFrame) -> Node | None:

@@ -92,12 +92,13 @@ class AgreementSpec(ModelSpec):
             message = f"A pair shares under {_FEWEST_AT_LEVEL} subjects, so its interval and p-value are rough."
             warnings.append(Notice("small_sample", message))
         shown = table.with_columns(pair=pl.concat_str("first", "second", separator=" and "))
+        axes = Axis("pair", "Raters"), Axis("estimate", "Kappa")
         return Result(
             {"n": len(data), "mean_kappa": float(np.nanmean(kappa))},
             {"kappa": table},
             warnings,
             ["Each pair uses the subjects that both rated."],
-            plots={"kappa": marks.intervals(shown, Axis("pair", "Raters"), Axis("estimate", "Kappa"), reference=0)},
+            plots={"kappa": marks.intervals(shown, *axes, reference=0, title="Agreement beyond chance")},
         )
 
     def _ratings(self, data: Data) -> tuple[Indices, Vector]:

@@ -1,5 +1,6 @@
 """Where a variable may be split, and how a split reads."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,3 +23,12 @@ def threshold_rules(name: str, cut: float) -> tuple[str, str]:
 
 def described(rules: Sequence[str]) -> str:
     return " & ".join(rules) or "all"
+
+
+def briefly(text: str) -> str:
+    """Rules with their cuts rounded, for a plot."""
+    return re.sub(r"(?<=[=>] )-?\d+\.\d{5,}(?= &|$)", lambda cut: f"{float(cut[0]):.{_digits(cut[0])}g}", text)
+
+
+def _digits(number: str) -> int:
+    return max(4, len(number.partition(".")[0]) + 1)

@@ -15,7 +15,7 @@ from core.errors import InputError, quoted
 from core.models.columns import check_numbers
 from core.models.kind import ModelSpec
 from core.models.samples import Sample
-from core.models.trees.cuts import described, threshold_rules
+from core.models.trees.cuts import briefly, described, threshold_rules
 from core.plots import marks
 from core.plots.compose import layer, stack
 from core.progress import Run
@@ -127,7 +127,7 @@ class GateTreeSpec(ModelSpec):
             layer(
                 marks.histogram(x[gate.rows, j], markers[j], bins=50),
                 marks.reference_line(x=cut),
-                title=described(gate.rules),
+                title=briefly(described(gate.rules)) if gate.rules else "All cells",
             )
             for gate, j, cut, _, _ in splits[:_MOST_PANELS]
         ]

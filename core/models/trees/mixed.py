@@ -16,7 +16,7 @@ from core.models.columns import ColumnList, PlainFormula, check_numbers, named
 from core.models.kind import ModelSpec
 from core.models.regression.spec import RegressionSpec
 from core.models.samples import row_counts
-from core.models.trees.cuts import described
+from core.models.trees.cuts import briefly, described
 from core.models.trees.partition import Branch, Partitioner, Partitioning
 from core.plots import marks
 from core.plots.fields import Axis
@@ -129,7 +129,9 @@ class MixedTreeSpec(ModelSpec):
         for at, each in enumerate(leaves):
             leaf[each.rows] = at + 1
         tables["observations"] = tidy(row=frame.data.rows, leaf=leaf, fitted=fitted, residual=y - fitted)
-        plot = marks.intervals(tables["effects"], Axis("term", "Term"), group=Axis("subgroup", "Leaf"), reference=0)
+        shown = tables["effects"].with_columns(subgroup=pl.Series(map(briefly, tables["effects"]["subgroup"])))
+        axes = Axis("term", "Term"), Axis("estimate", "Estimate")
+        plot = marks.intervals(shown, *axes, group=Axis("subgroup", "Leaf"), reference=0, title="Effects in each leaf")
         return Result(
             {**row_counts(frame), "leaves": len(leaves), "groups": len(groups[1]), "rounds": len(seen)},
             tables,

@@ -14,7 +14,7 @@ from core.likelihoods.family import COUNTS
 from core.models.columns import PlainFormula, spreads_of
 from core.models.kind import ModelSpec
 from core.models.samples import row_counts
-from core.models.trees.cuts import binned, described, threshold_rules
+from core.models.trees.cuts import binned, briefly, described, threshold_rules
 from core.models.trees.varying_search import LARGEST_PREDICTOR, Forest, Solution, Split, TreeFamily
 from core.numerics.monte_carlo import central, replicated
 from core.numerics.wald import interval
@@ -126,7 +126,11 @@ class VaryingCoefficientTreeSpec(ModelSpec):
             rule=[None, *(side[0] for side in sides)],
             bic=criteria - criteria.min(),
         )
-        shown = effects[1:].with_columns(label=pl.concat_str("term", "subgroup", separator=": "))
+        labels = [f"{term}: {briefly(rule)}" for term, rule in effects[1:].select("term", "subgroup").rows()]
+        shown, axes = (
+            effects[1:].with_columns(label=pl.Series(labels)),
+            (Axis("label", "Subgroup"), Axis("estimate", "Slope")),
+        )
         return Result(
             {**row_counts(frame), "splits": len(splits), "deviance": fit.deviance, "replicates": count},
             {
@@ -140,7 +144,7 @@ class VaryingCoefficientTreeSpec(ModelSpec):
                 *self._warnings(fit, len(splits), float(((y - mean) ** 2 / variance).sum() / df)),
             ],
             ["`lower` and `upper` allow for the choice of splits. The naive interval does not, and is too short."],
-            plots={"effects": marks.intervals(shown, Axis("label", "Slope"), reference=0)},
+            plots={"effects": marks.intervals(shown, *axes, reference=0, title="Slopes in each subgroup")},
         )
 
     def _checked(self, frame: ModelFrame, y: Vector, name: str) -> Vector:

@@ -99,6 +99,7 @@ class Forest:
         return mean, mean * (1 - mean) if self.family == "binomial" else mean
 
     def solve(self, design: Matrix, y: Vector, start: Vector | None = None) -> Solution:
+        """Not by the engine's loop, which needs full rank and a finite maximum: a trial split may have neither."""
         if self.family == "gaussian":
             coefficients = _least_squares(design, y)
             predictor = design @ coefficients

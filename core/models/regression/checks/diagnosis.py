@@ -7,8 +7,9 @@ import numpy as np
 
 from core.arrays import Indices, Matrix, Vector
 from core.diagnostics import dependence
+from core.diagnostics.basis import basis_size
 from core.diagnostics.influence import influence
-from core.diagnostics.lack_of_fit import basis_size, nonlinearity
+from core.diagnostics.lack_of_fit import nonlinearity
 from core.diagnostics.verdict import not_checked
 from core.estimators.correlated import stack_subjects
 from core.likelihoods.glm import GlmLikelihood
@@ -165,7 +166,8 @@ def _extreme_rows(evidence: Evidence, known: tuple[Matrix, Matrix] | None) -> In
         found = np.array([start + at for start, piece in pieces for at in (piece.argmin(), piece.argmax())])
         return np.asarray(found[[values[found].argmin(), values[found].argmax()]])
 
-    columns = [evidence.frame.series(node).to_physical().to_numpy() for node in variables.numeric_nodes(fit)]
+    series = map(evidence.frame.series, variables.numeric_nodes(fit))
+    columns = [(each.to_physical() if each.dtype.is_temporal() else each).to_numpy() for each in series]
     extremes = in_parallel(ends, columns) if len(evidence.frame) > _ROWS_IN_CACHE else map(ends, columns)
     return np.concatenate([*in_parallel(largest, lanes(len(evidence.frame))), *extremes])
 

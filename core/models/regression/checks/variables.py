@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from core.arrays import Indices, Vector
-from core.diagnostics.lack_of_fit import Curved, Straight
+from core.diagnostics.basis import Curved
+from core.diagnostics.lack_of_fit import Straight
 from core.formula.tree import Name, Node
 from core.models.regression.checks.evidence import Sample
 from core.terms.fixed import Variable

@@ -38,7 +38,7 @@ def test_other_families_solve_their_score_equations(family, mean):
     x, z = generator.normal(size=600), generator.integers(2, size=600)
     means = mean(x * (0.8 - 1.6 * z))
     y = generator.binomial(1, means) if family == "binomial" else generator.poisson(means)
-    model = MODELS["subgroups"] | {"formula": "y ~ x", "modifiers": "~ z", "family": family, "replicates": 99}
+    model = MODELS["subgroups"] | {"formula": "y ~ x", "modifiers": "~ z", "family": family, "replicates": 299}
     design = np.column_stack([np.ones(600), x * (1 - z), x * z])
     expected = optimize.root(lambda b: design.T @ (y - mean(design @ b)), np.zeros(3)).x
     effects = catalogue.fit(model, pl.DataFrame({"x": x, "y": y, "z": z})).tables["effects"]
