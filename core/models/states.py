@@ -10,7 +10,7 @@ from pydantic import Field
 from core.arrays import Indices, Matrix, Vector
 from core.errors import InputError
 from core.formula.parser import parse_formula
-from core.numerics.wald import probability_interval
+from core.numerics.wald import critical_value
 from core.result import tidy
 from core.terms.requests import PredictorRequest
 
@@ -36,9 +36,13 @@ def logit_request(text: str, dot: Sequence[str]) -> PredictorRequest:
 def probability_columns(estimate: Matrix, std_error: Matrix, level: float) -> dict[str, Vector]:
     """With intervals on the logit scale. A probability at 0 or 1 has neither an error nor an interval."""
     estimate, std_error = estimate.ravel(), std_error.ravel()
-    known = np.where(std_error < _UNKNOWN_LOG_ODDS * estimate * (1 - estimate), std_error, np.nan)
-    columns = probability_interval(estimate, known, level)
-    return {name: columns[name] for name in ("std_error", "lower", "upper")}
+    # Unlike `probability_interval`, this keeps the relative width of a tiny probability, which states often have.
+    with np.errstate(all="ignore"):
+        spread = std_error / (estimate * (1 - estimate))
+        is_known = spread < _UNKNOWN_LOG_ODDS
+        factor = np.where(is_known, np.exp(critical_value(level) * spread), np.nan)
+        lower, upper = (estimate / (estimate + (1 - estimate) * each) for each in (factor, 1 / factor))
+    return {"std_error": np.where(is_known, std_error, np.nan), "lower": lower, "upper": upper}
 
 
 def membership_table(

@@ -11,7 +11,6 @@ import polars as pl
 from core.arrays import Indices, Matrix, Vector
 from core.likelihoods.families.continuous import wrapped
 from core.models.latent.layout import Layout
-from core.models.latent.likelihood.state_design import StateDesign
 from core.models.latent.likelihood.switching import Posterior, Switching
 from core.models.latent.results.blend import Blend, blended_mean, first_moment, has_quantiles, observed_in
 from core.models.latent.results.estimates import standard_errors
@@ -27,8 +26,6 @@ from core.result import Notice, PredictionOptions, tidy
 if TYPE_CHECKING:
     from core.models.latent.results.fitted import LatentFit
 
-_STEP_IN_ERRORS = 1e-4
-
 
 class Part(NamedTuple):
     """One quantity of a prediction, at the input rows that have it."""
@@ -36,26 +33,6 @@ class Part(NamedTuple):
     labels: dict[str, object]
     positions: Indices
     columns: dict[str, Vector]
-
-
-@dataclass(frozen=True, eq=False)
-class _Linearised:
-    """A quantity of each state and row near the estimates, so that the delta method evaluates the family only once."""
-
-    values: Matrix
-    slopes: Matrix
-    """In each predictor."""
-    columns: StateDesign
-
-    def after(self, moves: Matrix) -> Matrix:
-        """From changes of the coefficients, of shape (points, states, coefficients)."""
-        changes = self.columns.multiply(moves.reshape(-1, moves.shape[2]))
-        changes = changes.reshape(len(changes), *moves.shape[:2], -1)
-        moved: Matrix = self.slopes[0] * changes[0]
-        for slopes, change in zip(self.slopes[1:], changes[1:], strict=True):
-            moved += slopes * change
-        moved += self.values
-        return moved
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +70,7 @@ class Reading:
     def by_state(self, response: int, at: Evaluated | None = None) -> list[Evaluated]:
         fits = [own[response] for own in self.fit.states]
         at = at or self.observed[response]
-        return [replace(at, coefficients=fit.coefficients, covariance=fit.covariance) for fit in fits]
+        return [replace(at, coefficients=fit.coefficients) for fit in fits]
 
     def _log_score(self, response: int, at: Evaluated) -> Vector:
         # The only weights are the times that increments took, and their density is that of the rate.
@@ -130,40 +107,24 @@ class Reading:
         with np.errstate(divide="ignore"):
             return mixed(self._by_unit(self._log_scores), np.log(self.posterior.predicted()))[0]
 
-    def _linearised(
-        self, response: int, at: Evaluated, quantity: Callable[[Evaluated], Vector], values: Matrix
-    ) -> _Linearised:
-        slopes = np.zeros((at.design.n_predictors, *values.shape), values.dtype)
-        for state, own in enumerate(self.by_state(response, at)):
-            for predictor, linear in enumerate(own.predictors):
-                # A parameter at its limit has a huge error, and a step in proportion would leave the limit.
-                step = _STEP_IN_ERRORS * np.minimum(own.std_error(predictor), np.maximum(np.abs(linear), 1))
-                offsets = np.zeros_like(own.predictors) if at.design.offsets is None else at.design.offsets.copy()
-                offsets[predictor] += step
-                change = quantity(replace(own, design=replace(at.design, offsets=offsets))) - values[state]
-                np.divide(change, step, out=slopes[predictor, state], where=(step > 0) & np.isfinite(change))
-        return _Linearised(values, slopes, StateDesign.of(at.design))
-
-    def _moves(self, coefficients: Matrix, response: int) -> Matrix:
-        """How far each point has moved this response's coefficients in each state."""
+    def _at_points(
+        self, quantity: Callable[[Evaluated], Vector], response: int, at: Evaluated, points: Matrix
+    ) -> Matrix:
+        """Of shape (points, states, rows), from a row of all coefficients for each point."""
         sizes, count = [len(fit.coefficients) for fit in self.fit.states[0]], len(self.fit.states)
-        moves = (coefficients - self.fit.coefficients)[:, : count * sum(sizes)].reshape(-1, count, sum(sizes))
-        return np.asarray(moves[:, :, sum(sizes[:response]) : sum(sizes[: response + 1])])
+        by_state = points[:, : count * sum(sizes)].reshape(-1, sum(sizes))
+        own = by_state[:, sum(sizes[:response]) : sum(sizes[: response + 1])]
+        values = np.array([quantity(replace(at, coefficients=each.copy())) for each in own])
+        return values.reshape(len(points), count, len(at.frame))
 
-    @cached_property
-    def _posterior_near(self) -> Callable[[Matrix], Posterior]:
-        """For each row of coefficients near the estimates."""
-        linear = {
-            response: self._linearised(response, self.observed[response], partial(self._log_score, response), values)
-            for response, values in self._log_scores.items()
+    def _posterior_at(self, points: Matrix) -> Posterior:
+        scores = {
+            response: self._at_points(partial(self._log_score, response), response, self.observed[response], points)
+            for response in self._log_scores
         }
-
-        def posterior(coefficients: Matrix) -> Posterior:
-            scores = {response: each.after(self._moves(coefficients, response)) for response, each in linear.items()}
-            switching = coefficients[:, coefficients.shape[1] - self.switching.size :]
-            return self.switching.posterior(self._by_unit(scores, len(coefficients)), switching)
-
-        return posterior
+        return self.switching.posterior(
+            self._by_unit(scores, len(points)), points[:, points.shape[1] - self.switching.size :]
+        )
 
     def blend(self, response: int, at: Evaluated, shares: Matrix) -> Blend:
         """For a response that `has_quantiles`, on rows that need not have it."""
@@ -194,8 +155,10 @@ class Reading:
                 yield tidy(row=at.frame.data.rows, response=name, **columns, quantile_residual=scores)
 
     def memberships(self, level: float) -> Iterator[Part]:
-        near, units = self._posterior_near, self.layout.units
-        errors = standard_errors(lambda at: near(at).probabilities, self.fit.coefficients, self.fit.covariance)
+        units = self.layout.units
+        errors = standard_errors(
+            lambda at: self._posterior_at(at).probabilities, self.fit.coefficients, self.fit.covariance
+        )
         for state, (estimate, error) in enumerate(zip(self.posterior.probabilities, errors, strict=True)):
             columns = {"estimate": estimate[units], **probability_columns(estimate[units], error[units], level)}
             yield Part({"category": str(state + 1)}, self.layout.data.rows, columns)
@@ -215,14 +178,13 @@ class Reading:
                     )
 
     def _mean_errors(self, response: int, at: Evaluated) -> Vector:
-        near, units, outcome = self._posterior_near, self.layout.units_of(at.frame), self.fit.outcomes[response]
+        units, outcome = self.layout.units_of(at.frame), self.fit.outcomes[response]
         if not len(units):
             return np.zeros(0)
-        moments = self._linearised(response, at, partial(first_moment, outcome), self._moments(response, at))
 
         def mean(coefficients: Matrix) -> Matrix:
-            shares = near(coefficients).predicted().take(units, axis=-1)
-            return blended_mean(moments.after(self._moves(coefficients, response)), shares)
+            shares = self._posterior_at(coefficients).predicted().take(units, axis=-1)
+            return blended_mean(self._at_points(partial(first_moment, outcome), response, at, coefficients), shares)
 
         return standard_errors(
             mean, self.fit.coefficients, self.fit.covariance, len(self.fit.states) * self.layout.n_units
