@@ -39,10 +39,8 @@ def wald_columns(estimate: Vector, std_error: Vector, level: float, df: float | 
 def probability_interval(estimate: Vector, std_error: Vector, level: float) -> dict[str, Vector]:
     """On the logit scale."""
     estimate = np.clip(estimate, 0, 1)
-    # Near 1 the complement, and an error of its size, are only rounding. Near 0 both keep their digits.
-    variance = np.maximum(estimate, 1e-300) * np.maximum(1 - estimate, 1e-9)
     with np.errstate(all="ignore"):
-        odds = np.exp(np.minimum(critical_value(level) * std_error / variance, 50))
+        odds = np.exp(np.minimum(critical_value(level) * std_error / np.maximum(estimate * (1 - estimate), 1e-9), 50))
     lower, upper = (estimate * each / (1 - estimate + estimate * each) for each in (1 / odds, odds))
     return {"estimate": estimate, "std_error": std_error, "lower": lower, "upper": upper}
 
