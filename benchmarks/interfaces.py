@@ -3,7 +3,7 @@
     python -m benchmarks.interfaces [PART ...] [--examples 'PATTERN'] [--worst 4]
 
 fits       each example's warm fit, in `core` and through HTTP
-outputs    its predictions, deferred tables, exports, plots in each format and report, each when first asked for
+outputs    for each kind: predictions, tables in each format, plots in each format and the report, when first asked for
 analyses   every kind of analysis
 large      the outputs and some analyses of an additive model of 300,000 rows
 command    `fitwright fit`, with a service running and without one
@@ -94,7 +94,7 @@ class Case:
         }
         self.post = partial(finished, client, "fits", request)
         self.call = partial(catalogue.finished_fit, model, data, subset=subset)
-        self.job, self.fit = self.post(), self.call()
+        self.fit, self.job, self.twin = self.call(), self.post(), None
 
     @classmethod
     def of(cls, client, example):
@@ -149,7 +149,7 @@ class Case:
 
     def _built(self, group, path, call):
         """A fit keeps what is built for it, so a second fit gives a second try."""
-        self.twin = getattr(self, "twin", None) or self.post()
+        self.twin = self.twin or self.post()
         waited = min(self._get(job, path) for job in (self.twin, self.job))
         return group, f"{self.name}/{path.partition('/')[2]}", waited, min(seconds_of(call), seconds_of(call))
 
@@ -158,10 +158,11 @@ class Case:
 
 
 def through_the_service(client, parts, examples):
-    for example in examples if {"fits", "outputs"} & parts else ():
+    with_outputs = one_of_each_kind(examples) if "outputs" in parts else []
+    for example in examples if "fits" in parts else with_outputs:
         case = Case.of(client, example)
-        for part in sorted({"fits", "outputs"} & parts):
-            yield from getattr(case, part)()
+        yield from case.fits() if "fits" in parts else ()
+        yield from case.outputs() if example in with_outputs else ()
     if "analyses" in parts:
         cases = {name: Case.of(client, all_examples()[name]) for name in {name for name, _ in _ANALYSES.values()}}
         for kind in map(catalogue.kind_name, catalogue.ANALYSIS_KINDS):
@@ -193,7 +194,11 @@ def at_the_command_line(service_folder, examples):
 
 
 def one_of_each_kind(examples):
-    return list({example.model["kind"]: example for example in reversed(list(examples))}.values())
+    """A Cox model counts as a kind, having predictions of its own."""
+    chosen = {}
+    for example in examples:
+        chosen.setdefault((example.model["kind"], example.model.get("family") == "cox"), example)
+    return list(chosen.values())
 
 
 def first_and_second_call(example_id):

@@ -11,13 +11,13 @@ from core.errors import InputError
 
 _UTF8 = ("ascii", "utf-8", "utf-8-sig")
 _OTHERS = {"utf-16": "UTF-16", "utf-16-le": "UTF-16", "utf-16-be": "UTF-16", "cp1252": "Windows-1252"}
-_BLOCK = 2**18
+_BLOCK, _SAMPLE_BYTES = 2**18, 2**15
 
 
-def blocks_of(path: Path) -> Iterator[bytes]:
+def blocks_of(path: Path, size: int = _BLOCK) -> Iterator[bytes]:
     """Each ends with a line."""
     with path.open("rb") as file:
-        while block := file.read(_BLOCK):
+        while block := file.read(size):
             yield block + file.readline()
 
 
@@ -44,7 +44,8 @@ def not_in_encoding(encoding: str) -> InputError:
 
 def _encoding(path: Path) -> str:
     # Plain ASCII says nothing about the rest, and the first accent may come after a million rows.
-    sample = next((block for block in blocks_of(path) if not block.isascii() or b"\0" in block), b"")
+    blocks = blocks_of(path, _SAMPLE_BYTES)
+    sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
     found = chardet.detect(sample, max_bytes=len(sample) + 1, compat_names=False, include_encodings=[*_UTF8, *_OTHERS])
     if found["encoding"] is None:
         message = "The file is in no known format, nor text in UTF-8, UTF-16 or Windows-1252."
