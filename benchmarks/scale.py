@@ -9,15 +9,16 @@ from itertools import pairwise
 
 import numpy as np
 import polars as pl
+import sqlalchemy as sa
 
 from app.settings import Settings
 from app.store.database import Database
-from app.store.tables import job_datasets, job_labels, jobs, new_ids
+from app.store.tables import job_datasets, job_labels, jobs, new_id
 from tests.support.faults import family
 from tests.support.servers import Postgres
 from tests.support.service import RunningService
 
-_PAGE, _COPIED_AT_ONCE = 100, 5000
+_PAGE = 100
 
 
 def table(n_rows):
@@ -26,16 +27,15 @@ def table(n_rows):
 
 def copy_fit(database, fit_id, count, **changes):
     """Rows as a real fit leaves them, without the time to fit so many."""
-    row = database.row(jobs.select().where(jobs.c.id == fit_id))._asdict() | changes
-    labels = [{"project": row["project"], "key": key, "value": value} for key, value in row["labels"].items()]
-    for start in range(0, count, _COPIED_AT_ONCE):
-        ids = new_ids(["fit"] * min(_COPIED_AT_ONCE, count - start))
-        with database.transaction() as connection:
-            connection.execute(jobs.insert(), [{**row, "id": each} for each in ids])
-            connection.execute(
-                job_datasets.insert(), [{"job_id": each, "dataset_id": row["dataset_id"]} for each in ids]
-            )
-            connection.execute(job_labels.insert(), [{**label, "job_id": each} for each in ids for label in labels])
+    numbers = sa.select(sa.literal(10**8).label("n")).cte(recursive=True, nesting=True)
+    numbers = numbers.union_all(sa.select(numbers.c.n + 1).where(numbers.c.n < 10**8 + count - 1))
+    ids = sa.select((new_id("fit") + sa.cast(numbers.c.n, sa.Text)).label("id")).subquery()
+    with database.transaction() as connection:
+        for key in (jobs.c.id, job_datasets.c.job_id, job_labels.c.job_id):
+            given = {key.name: ids.c.id, **{name: sa.literal(value) for name, value in changes.items()}}
+            copies = sa.select(*(given.get(column.name, column) for column in key.table.c))
+            copies = copies.select_from(key.table.join(ids, sa.true())).where(key == fit_id)
+            connection.execute(key.table.insert().from_select(key.table.c.keys(), copies))
 
 
 def milliseconds(call):
