@@ -179,7 +179,7 @@ def heat_map(
     fill["scale"] |= {"scheme": DIVERGING, "domainMid": 0} if diverging else {"scheme": SEQUENTIAL}
     frame = frame.drop_nulls("v").unique(["x", "y"], keep="first", maintain_order=True)
     # An outline in the cell's own colour hides the seams between cells.
-    encoding |= {"color": fill, "stroke": fill | {"legend": None}}
+    encoding |= {"color": fill, "stroke": fill}
     return chart([_mark(frame, {"type": "rect", "strokeWidth": 0.6, "aria": False}, encoding)], title, notes)
 
 
