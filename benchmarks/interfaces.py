@@ -3,7 +3,7 @@
     python -m benchmarks.interfaces [PART ...] [--examples 'PATTERN'] [--worst 4]
 
 fits       each example's warm fit, in `core` and through HTTP
-outputs    for each kind: predictions, tables in each format, plots in each format and the report, when first asked for
+outputs    for each kind: its predictions, and its tables, plots and report in each format, when first asked for
 analyses   every kind of analysis
 large      the outputs and some analyses of an additive model of 300,000 rows
 command    `fitwright fit`, with a service running and without one
