@@ -224,7 +224,7 @@ WORKLOADS = [
         POISSON,
         {"kind": "envelope"},
         cell("envelope", "median", 150),
-        ("stats", ENVELOPE, "NA"),
+        ("stats", ENVELOPE, "NA"),  # Its random draws are not ours, so no figure can agree.
     ),
     timed(
         "diagnose",

@@ -155,6 +155,7 @@ WORKLOADS = [
     example("vasicek", "interest_rate", estimators.interest_rate, 2000, "beta"),
     example("separation", "mixed_prices", estimators.prices, 100_000, "split"),
     example("varying_tree", "subgroups", trees.subgroups, 1000, "deviance", fields={"replicates": 200}),
+    # The peer makes one round of the alternation, and gives no figure to compare.
     example(
         "mixed_tree",
         "frailty_tree",

@@ -23,7 +23,7 @@ from core.result import Notice, Result, tidy
 from core.spec import ColumnName
 
 _TERMS = ["alpha", "beta", "mean", "hurst", "volatility"]
-_IS_LOGGED = np.array([False, False, False, False, True])
+_IS_LOGGED = np.array([False, True, False, False, True])
 _COARSE_STEP, _FEWEST_RETURNS = 0.3, 20
 
 
@@ -123,8 +123,6 @@ class FractionalVasicekSpec(ModelSpec):
         speeds = np.clip(np.nan_to_num(draws[:, 1], nan=np.inf), 1e-3 * estimate[1], 1e3 * estimate[1])
         draws[:, 1], draws[:, 2] = speeds, np.nan_to_num(draws[:, 2], nan=estimate[2])
         mirrored = np.divide(estimate**2, draws, out=2 * estimate - draws, where=_IS_LOGGED)
-        # The variance of beta's estimate grows about as beta does, which a square root evens out.
-        mirrored[:, 1] = np.square(np.maximum(2 * np.sqrt(estimate[1]) - np.sqrt(speeds), 0))
         # The mean's error goes as volatility * span^hurst / beta, all estimated, so it is studentised.
         ratios = estimate[4] / draws[:, 4] * (step * len(x)) ** (estimate[3] - draws[:, 3]) * speeds / estimate[1]
         mirrored[:, 2] = estimate[2] - (draws[:, 2] - estimate[2]) * ratios
