@@ -92,27 +92,14 @@ class CumulativeCategories(Family):
 
     def distribution(self, *values: Vector) -> CategoryChances:
         """Rows whose thresholds cross have no distribution, and get NaN."""
-        link, cuts = LINKS[self.cumulative_link], self._cuts(values)
+        link, cuts = LINKS[self.cumulative_link], np.array(values[self.n_shared :]) - values[0]
+        if self.has_shift:
+            cuts += (np.arange(1, self.n_categories) - self.n_categories / 2)[:, None] * values[1]
         from_below = np.diff(link.inverse(cuts), axis=0, prepend=0, append=1)
         from_above = -np.diff(np.exp(link.log_complement(cuts)), axis=0, prepend=1, append=0)
         is_upper = np.vstack([np.zeros(cuts.shape[1], bool), cuts > 0])
         crossed = (np.diff(cuts, axis=0) < 0).any(axis=0)
         return CategoryChances(np.where(crossed, np.nan, np.abs(np.where(is_upper, from_above, from_below))))
-
-    def probability_slopes(self, predictors: Matrix) -> Matrix:
-        """Of shape (categories, predictors, n)."""
-        shared = np.column_stack([-np.ones(len(self._shifts)), self._shifts])[:, : self.n_shared]
-        moves = np.hstack([shared, np.eye(len(shared))])[:, :, None]
-        densities = LINKS[self.cumulative_link].slope(self._cuts(list(predictors)))
-        return np.asarray(np.diff(moves * densities[:, None], axis=0, prepend=0, append=0))
-
-    @property
-    def _shifts(self) -> Vector:
-        return np.arange(1, self.n_categories) - self.n_categories / 2
-
-    def _cuts(self, values: Sequence[Vector]) -> Matrix:
-        cuts: Matrix = np.array(values[self.n_shared :]) - values[0]
-        return cuts + self._shifts[:, None] * values[1] if self.has_shift else cuts
 
     def start(self, y: Vector, weights: Vector) -> Sequence[Vector | float]:
         cumulative = np.cumsum(_shares(y, weights, self.n_categories))[:-1]
@@ -236,11 +223,6 @@ class UnorderedCategories(Family):
 
     def distribution(self, *values: Vector) -> CategoryChances:
         return CategoryChances(special.softmax([np.zeros_like(values[0]), *values], axis=0))
-
-    def probability_slopes(self, predictors: Matrix) -> Matrix:
-        """Of shape (categories, predictors, n)."""
-        chances = self.distribution(*predictors).probabilities
-        return np.asarray(chances[:, None] * (np.eye(self.n_categories)[:, 1:, None] - chances[1:]))
 
     def start(self, y: Vector, weights: Vector) -> Sequence[Vector | float]:
         shares = _shares(y, weights, self.n_categories)

@@ -41,6 +41,7 @@ MOST_CATEGORIES = 100
 _MOST_WEIGHTS = 200_000_000
 """Rows times the square of the categories, which is the size of a multinomial's working weights."""
 _ENTRIES_AT_ONCE = 2_000_000
+_STEP = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,11 +128,14 @@ class CategoryOutcome(Outcome):
         pieces = chunks(slice(0, len(at.frame)), _ENTRIES_AT_ONCE // count**2)
         for rows in pieces if at.covariance else ():
             piece = replace(at, design=at.design.take(np.arange(rows.start, rows.stop)))
-            slopes = self.family.probability_slopes(at.predictors[:, rows]).transpose(2, 0, 1)
-            slopes = weights @ np.ascontiguousarray(slopes)
+            here = at.predictors[:, rows]
+            ends = [
+                [self.family.distribution(*(here + move[:, None])).probabilities for move in step * np.eye(count)]
+                for step in (_STEP, -_STEP)
+            ]
+            slopes = (weights @ np.subtract(ends[0], ends[1])).transpose(2, 1, 0) / (2 * _STEP)
             variances[:, rows] = np.sum(slopes @ piece.covariances.T * slopes, axis=2).T
-        estimates = weights @ self._chances(at).probabilities
-        return estimates, np.sqrt(np.maximum(variances, 0)) + 0 * estimates
+        return weights @ self._chances(at).probabilities, np.sqrt(np.maximum(variances, 0))
 
     def _source(self, frame: ModelFrame) -> Node:
         return Name(SIMULATED[0], backticked=True) if SIMULATED[0] in frame.data.frame else self.node

@@ -5,7 +5,7 @@ from scipy import optimize, special
 
 from core.data import Data
 from core.errors import InputError
-from core.likelihoods.categories import CumulativeCategories, MultinomialLikelihood, UnorderedCategories
+from core.likelihoods.categories import MultinomialLikelihood, UnorderedCategories
 from core.likelihoods.rows import RowLikelihood
 from core.progress import Run
 from tests.support.data import column, dataset, predict, regress, warning_codes
@@ -98,21 +98,3 @@ def test_a_level_that_a_group_never_has_is_separation():
 def test_refusals(formula, fields, words):
     with pytest.raises(InputError, match=words):
         regress(WINE, formula, family="ordinal", **fields)
-
-
-@pytest.mark.parametrize(
-    "family",
-    [
-        UnorderedCategories(n_categories=4),
-        CumulativeCategories(n_categories=4, cumulative_link="probit", has_shift=False),
-        CumulativeCategories(n_categories=4, cumulative_link="cloglog", has_shift=True),
-    ],
-)
-def test_slopes_of_probabilities_agree_with_differences(family):
-    at = np.sort(np.random.default_rng(1).normal(size=(len(family.parameters), 5)), axis=0) / 2
-    at[1] = np.abs(at[1]) if family.n_shared == 2 else at[1]
-    ahead, behind = (
-        np.array([family.distribution(*(at + move[:, None])).probabilities for move in step * np.eye(len(at))])
-        for step in (1e-6, -1e-6)
-    )
-    np.testing.assert_allclose(family.probability_slopes(at), (ahead - behind).swapaxes(0, 1) / 2e-6, atol=1e-8)
