@@ -30,11 +30,18 @@ def bent(n_rows, generator, scale):
 
 
 def against_rq(name, simulate, probabilities, methods, **fields):
-    taus, loss = ", ".join(map(str, probabilities)), "sum(r * (rep(fit$tau, each = nrow(d)) - (r < 0)))"
-    answer = f"{{r <- d$y - model.matrix(y ~ ., d) %*% coef(fit); {loss}}}"
+    """One call for each probability, as `rq` takes no list of them with the method "pfn"."""
+    taus = f"c({', '.join(map(str, probabilities))})"
+    answer = "sum(sapply(fit, function(q) {r <- d$y - model.matrix(y ~ ., d) %*% coef(q); r * (q$tau - (r < 0))}))"
     peers = [
-        Peer(f"rq {method}", "R", "library(quantreg)", f"rq(y ~ ., c({taus}), d, method = '{method}')", answer)
-        for method in methods
+        Peer(
+            f"rq {each}",
+            "R",
+            "library(quantreg)",
+            f"lapply({taus}, \\(tau) rq(y ~ ., tau, d, method = '{each}'))",
+            answer,
+        )
+        for each in methods
     ]
     model = {"kind": "quantile", "formula": "y ~ .", "probabilities": probabilities}
     return Workload(f"quantile_{name}", simulate, model, peers, statistic="loss", **fields)
@@ -42,7 +49,7 @@ def against_rq(name, simulate, probabilities, methods, **fields):
 
 WORKLOADS = [
     against_rq("median", skewed_outcome, [0.5], ["fn", "pfn"]),
-    against_rq("five", skewed_outcome, [0.1, 0.25, 0.5, 0.75, 0.9], ["pfnb"]),
+    against_rq("five", skewed_outcome, [0.1, 0.25, 0.5, 0.75, 0.9], ["pfn"]),
     against_rq("big_factor", by_firm, [0.75], ["sfn"], is_linear=False),
     Workload(
         "quantile_segmented_mean",
