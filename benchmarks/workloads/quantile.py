@@ -51,6 +51,7 @@ WORKLOADS = [
     against_rq("median", skewed_outcome, [0.5], ["fn", "pfn"]),
     against_rq("five", skewed_outcome, [0.1, 0.25, 0.5, 0.75, 0.9], ["pfn"]),
     against_rq("big_factor", by_firm, [0.75], ["sfn"], is_linear=False),
+    # The peer's restarts are random, and it sometimes stops at breakpoints with a larger loss than ours.
     Workload(
         "quantile_segmented_mean",
         partial(bent, 30_000),
