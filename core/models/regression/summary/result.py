@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from core.models.regression.spec import RegressionSpec
 
 _CLEARLY_HIGHER = 0.01
+_RUN_AWAY = 1e12
+"""A tilt can push a shape so far that rounding passes for convergence."""
 
 
 def fit_by_likelihood(spec: "RegressionSpec", problem: Problem, run: Run, *, restricted: bool) -> Result:
@@ -101,9 +103,15 @@ def _maximised(problem: Problem, *, restricted: bool, progress: Progress) -> Lik
     fit = partial(
         fit_likelihood, problem.likelihood, problem.design, problem.predictors.penalties, free, can_drift, progress
     )
-    found, further = fit(), _free_coefficients(problem, restricted=True)
+    further = _free_coefficients(problem, restricted=True)
     if not (problem.plan.is_mixed and len(further)):
-        return found
+        return fit()
+    try:
+        found = fit()
+    except FloatingPointError:
+        return fit(tethered=further)
+    if np.abs(found.point.coefficients[further]).max() > _RUN_AWAY:
+        return fit(tethered=further)
     first = problem.predictors.parameters[0]
     if found.converged and all(parameter == first for parameter, _ in undetermined(problem, found.separation)):
         return found
