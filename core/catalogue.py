@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from core.analyses.analysis import AnalysisSpec, FinishedFit, FitSummary, joined
 from core.data import Data, Schema
 from core.discovery import collect
-from core.errors import InputError, NotConvergedError, blaming, quoted
+from core.errors import InputError, blaming, quoted
 from core.formula.evaluate import check_condition, select_rows
 from core.formula.parser import parse_expression
 from core.models.kind import ModelSpec
@@ -66,11 +66,8 @@ def fit(
     """Fit a model, given as the JSON of a request's `model`. Raises `FitError` for what a user can mend."""
     spec, data = parse_model(model), _as_data(data)
     check(spec, Schema.of(data), subset)
-    try:
-        with single_blas_thread():
-            return spec.fit(select(data, subset), run or Run())
-    except FloatingPointError as error:
-        raise NotConvergedError(f"The fit did not converge: {error}. Rescale extreme values.") from None
+    with single_blas_thread():
+        return spec.fit(select(data, subset), run or Run())
 
 
 def check_prediction(fitted: Fitted | None, options: PredictionOptions) -> Fitted:

@@ -30,6 +30,13 @@ class NotConvergedError(FitError):
     code = "not_converged"
 
 
+class NotFiniteError(NotConvergedError):
+    """The arithmetic broke down. A search may catch it and try another start."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"The fit did not converge: {what}. Rescale extreme values.")
+
+
 @contextmanager
 def blaming(field: str) -> Iterator[None]:
     """Attribute the errors raised inside to `field`, unless they name one already."""

@@ -34,7 +34,7 @@ def each_replicate(
         try:
             parts.append(replicate(index))
             indices.append(index)
-        except (FitError, FloatingPointError, np.linalg.LinAlgError) as error:
+        except (FitError, np.linalg.LinAlgError) as error:
             errors.append((index, str(error)))
     failed = pl.DataFrame(errors, {"replicate": pl.Int64, "error": pl.String}, orient="row")
     if not parts:

@@ -15,6 +15,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from core.arrays import Matrix, Vector
+from core.errors import NotFiniteError
 from core.estimators.laplace import Laplace, Point
 from core.estimators.likelihood_fit import LikelihoodFit, starting_point
 from core.estimators.newton import Mode, Prior, maximise, shifted
@@ -91,7 +92,7 @@ def _adjustment(
     information = design.cross_product(weights)
     factor = information.factorise(penalty) or shifted(information, penalty, 1e-10)
     if factor is None:
-        raise FloatingPointError("the information matrix is not finite")
+        raise NotFiniteError("the information matrix is not finite")
     inverse = factor.inverse()
     leverages = (weights * inverse.row_covariances(design))[0, 0]
     phi = 1.0

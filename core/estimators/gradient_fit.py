@@ -9,6 +9,7 @@ import numpy as np
 from scipy import optimize
 
 from core.arrays import Matrix, Vector
+from core.errors import NotFiniteError
 from core.estimators.newton import Mode, Prior, maximise
 from core.linalg.objective import Expansion, Objective
 from core.linalg.symmetric import DenseSymmetric, Entries, Inverse, Symmetric
@@ -128,6 +129,6 @@ def best_maximum(slopes: Slopes, starts: Iterable[Vector], progress: Progress) -
         try:
             if np.isfinite(here.value) and (mode := maximise(objective, here, anchor, progress, GAIN)).converged:
                 return Maximum(mode)
-        except FloatingPointError:
+        except NotFiniteError:
             continue
     return None

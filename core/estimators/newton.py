@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from core.arrays import Vector
+from core.errors import NotFiniteError
 from core.linalg.objective import Expansion, Objective
 from core.linalg.symmetric import NO_ENTRIES, Entries, Factor, Symmetric
 from core.progress import Progress, silent
@@ -123,7 +124,7 @@ def _factorise(expansion: Expansion, precision: Entries) -> tuple[Factor, bool]:
     for shift in 10.0 ** np.arange(-8, 9, 2):
         if factor := shifted(expansion.safe_information, precision, shift):
             return factor, False
-    raise FloatingPointError("the information matrix is not finite")
+    raise NotFiniteError("the information matrix is not finite")
 
 
 def shifted(matrix: Symmetric, precision: Entries, shift: float) -> Factor | None:

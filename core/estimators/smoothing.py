@@ -1,10 +1,12 @@
 """The one smoothing loop: Newton steps on the Laplace criterion, with what its curvature omits learned by secants."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from core.arrays import Mask, Matrix, Vector
+from core.errors import NotFiniteError
 from core.estimators.laplace import Laplace, Point
 from core.estimators.newton import Prior
 from core.linalg.objective import Expansion, Quadratic
@@ -163,9 +165,10 @@ def _lengthened_in_tails(step: Vector, gradient: Vector, is_log_precision: Mask)
 
 def _halve(point: Point, step: Vector, low: Vector, high: Vector, noise: float) -> Point | None:
     for halvings in range(_MOST_HALVINGS):
-        trial = point.criterion.at(np.clip(point.parameters + step / 2**halvings, low, high), point.mode.expansion)
-        if trial.value > point.value - (0 if halvings else noise):
-            return trial
+        with suppress(NotFiniteError):
+            trial = point.criterion.at(np.clip(point.parameters + step / 2**halvings, low, high), point.mode.expansion)
+            if trial.value > point.value - (0 if halvings else noise):
+                return trial
     return None
 
 

@@ -17,6 +17,7 @@ from core.formula.frame import ModelFrame
 from core.formula.tree import Name
 from core.models.regression.checks.diagnosis import dependence_values
 from core.models.regression.checks.evidence import Evidence
+from core.models.regression.response_model import PARTIAL_LIKELIHOODS
 from core.progress import Run
 from core.result import Notice, Result, tidy
 from core.spec import ColumnName, Source
@@ -47,8 +48,8 @@ class DiagnoseAnalysis(AnalysisSpec):
     @classmethod
     def applies_to(cls, fit: FitSummary) -> bool:
         """Correlated errors have their own check, and a partial likelihood has no independent rows."""
-        is_plain = not getattr(fit.model, "residual_covariance", None) and fit.likelihood_type != "partial"
-        return is_regression(fit) and is_plain
+        is_partial = fit.likelihood_type == "partial" or getattr(fit.model, "family", None) in PARTIAL_LIKELIHOODS
+        return is_regression(fit) and not (is_partial or getattr(fit.model, "residual_covariance", None))
 
     def check(self, fits: Sequence[FitSummary], schemas: Sequence[Schema]) -> None:
         use_as_time(schemas[0], self.time)

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from core.arrays import Indices, Mask, Matrix, Vector
+from core.errors import NotFiniteError
 from core.estimators.newton import shifted
 from core.formula.frame import ModelFrame
 from core.linalg.strips import StripMatrix
@@ -118,5 +119,5 @@ def semidefinite_solver(gram: Matrix) -> Callable[[Matrix], Matrix]:
     """For normal equations that may be singular, or nearly so: by the least ridge that will do, refined once."""
     factors = (shifted(DenseSymmetric(gram), NO_ENTRIES, shift) for shift in (1e-14, 1e-12, 1e-10, 1e-6))
     if (factor := next(filter(None, factors), None)) is None:
-        raise FloatingPointError("the cross-products are not finite")
+        raise NotFiniteError("the cross-products are not finite")
     return lambda right: (first := factor.solve(right)) + factor.solve(right - gram @ first)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from core.arrays import Matrix, Vector
-from core.errors import NotConvergedError
+from core.errors import NotConvergedError, NotFiniteError
 from core.models.quantile.columns import Columns, cross_product
 from core.numerics.compiled import kernel
 from core.progress import Progress, silent
@@ -131,7 +131,7 @@ def _factor(gram: Matrix) -> Matrix:
         factor, failure = lapack.dpotrf(gram)
         if not failure:
             return np.asarray(factor)
-    raise FloatingPointError("the cross-products are not finite")
+    raise NotFiniteError("the cross-products are not finite")
 
 
 def _solved(factor: Matrix, right: Vector) -> Vector:

@@ -23,8 +23,8 @@ from core.spec import one_of
 from core.terms.requests import PredictorRequest
 
 LevelName = Annotated[str, Field(min_length=1, max_length=1000, coerce_numbers_to_str=True)]
-_PARTIAL_LIKELIHOODS = ("cox", "fine_gray")
-_AnyFamilyName = one_of([*get_args(FamilyName), *_PARTIAL_LIKELIHOODS])
+PARTIAL_LIKELIHOODS = ("cox", "fine_gray")
+_AnyFamilyName = one_of([*get_args(FamilyName), *PARTIAL_LIKELIHOODS])
 
 
 class ResponseModel(FamilyChoice):
@@ -49,7 +49,7 @@ class ResponseModel(FamilyChoice):
                 *(node.name for node in formula.response.walk() if isinstance(node, Name)),
             }
             dot = [name for name in columns if name not in taken]
-            if self.family in _PARTIAL_LIKELIHOODS:
+            if self.family in PARTIAL_LIKELIHOODS:
                 request = PredictorRequest(formula.right, dot, ["strata"])
                 ties = self.ties or ("efron" if self.family == "cox" else "breslow")
                 return CoxPlan.of(SurvivalReader.of(formula.response, self.censored), request, ties, self.cause)
@@ -89,7 +89,7 @@ class ResponseModel(FamilyChoice):
         for name in ("cause", "censored"):
             if (getattr(self, name) is None) == (self.family == "fine_gray"):
                 raise InputError(f"'{name}' is needed for, and only applies to, the family fine_gray.", field=name)
-        if self.family in _PARTIAL_LIKELIHOODS:
+        if self.family in PARTIAL_LIKELIHOODS:
             self._refuse_family_fields(f"the family {self.family}")
         elif self.ties:
             raise InputError("'ties' only applies to the families cox and fine_gray.", field="ties")

@@ -9,6 +9,7 @@ from scipy import linalg, sparse
 from scipy.sparse import csgraph
 
 from core.arrays import Indices, Mask, Matrix, Vector
+from core.errors import NotFiniteError
 from core.formula.frame import ModelFrame
 from core.linalg.banded import BandCholesky
 from core.linalg.penalty import DiagonalPenalty, Penalty
@@ -138,7 +139,7 @@ class SparsePenalty(Penalty):
         else:
             factor = SparseLdl.of(sparse.triu(sparse.coo_array((values, (self.rows, self.columns))), format="csc"))
         if factor is None:
-            raise FloatingPointError("the penalty of a large smooth lost its rank")
+            raise NotFiniteError("the penalty of a large smooth lost its rank")
         return factor  # type: ignore[no-any-return]
 
 

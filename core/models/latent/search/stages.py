@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 
 from core.arrays import Indices, Matrix, Vector
-from core.errors import FitError, NotConvergedError
+from core.errors import FitError, NotConvergedError, NotFiniteError
 from core.estimators.gradient_fit import ANCHOR
 from core.estimators.newton import Mode, Prior, maximise
 from core.estimators.working_smoothness import choose_smoothness
@@ -237,7 +237,7 @@ def _finish(
                 mode = maximise(objective, mode.expansion, prior, run.progress, gain * ON_A_RIDGE)
             if len(theta):
                 return choose_smoothness(objective, whole.penalties, mode, anchor, theta, run.progress, gain)
-        except FloatingPointError:
+        except NotFiniteError:
             return None
         return mode, theta
 

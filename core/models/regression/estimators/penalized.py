@@ -24,7 +24,7 @@ from core.models.regression.mixed.effects import require_identified, variance_ta
 from core.models.regression.problem import Plan
 from core.models.regression.selection.fixed_part import FixedPart, check_selectable
 from core.models.regression.selection.penalized_fit import Tuner
-from core.models.regression.selection.penalty_choice import PenaltyChoice, only_for
+from core.models.regression.selection.penalty_choice import PenaltyChoice, nothing_to_penalise, only_for
 from core.models.regression.selection.result import criteria, log_likelihood, selection_result
 from core.models.regression.selection.split_tests import SplitTests
 from core.progress import Run
@@ -115,6 +115,8 @@ class PenalizedEstimator(PenaltyChoice, Estimator):
 
     def check(self, spec: "RegressionSpec", plan: Plan) -> None:
         check_selectable(spec, plan, "penalized")
+        if not any(request.parametric.interactions for request in plan.requests.values()):
+            raise nothing_to_penalise()
         if isinstance(plan.outcome, CoxOutcome) and (plan.has_smooths or plan.is_mixed):
             raise _no_integration()
         if self.select in ("aic", "bic", "gic") and getattr(spec, "family", "").startswith("quasi"):

@@ -86,7 +86,7 @@ class PenaltyChoice(Spec):
         for name in self.unpenalized or ():
             penalised[fixed.named(name, "estimator/unpenalized")] = False
         if not penalised.any():
-            raise InputError("No column is left to penalise. Add fixed terms, or use the default estimator.")
+            raise nothing_to_penalise()
         is_fusing = shape in ("contrasts", "fused_group")
         if is_fusing and len(penalised) > _MOST_FUSED_COLUMNS:
             message = f"A fusing penalty takes at most {_MOST_FUSED_COLUMNS} columns; the model has {len(penalised):,}."
@@ -153,3 +153,7 @@ def per_parameter(fixed: FixedPart, levels: dict[str, float], penalised: Mask) -
     if missing := [name for name in needed if name not in levels]:
         raise InputError(f"'lambda' needs a value for {quoted(missing)} too.", field="estimator/lambda")
     return np.where(penalised, np.array([levels.get(name, 0.0) for name in parameters])[fixed.columns.predictor], 0)
+
+
+def nothing_to_penalise() -> InputError:
+    return InputError("No column is left to penalise. Add fixed terms, or use the default estimator.")

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from core.arrays import Indices
+from core.errors import NotFiniteError
 from core.estimators.likelihood_fit import LikelihoodFit, fit_likelihood
 from core.formula.tree import Name
 from core.likelihoods.rows import RowExpansion, RowLikelihood
@@ -108,14 +109,17 @@ def _maximised(problem: Problem, *, restricted: bool, progress: Progress) -> Lik
         return fit()
     try:
         found = fit()
-    except FloatingPointError:
+    except NotFiniteError:
         return fit(tethered=further)
     if np.abs(found.point.coefficients[further]).max() > _RUN_AWAY:
         return fit(tethered=further)
     first = problem.predictors.parameters[0]
     if found.converged and all(parameter == first for parameter, _ in undetermined(problem, found.separation)):
         return found
-    again = fit(tethered=further)
+    try:
+        again = fit(tethered=further)
+    except NotFiniteError:
+        return found
     return again if not found.converged or again.point.value > found.point.value + _CLEARLY_HIGHER else found
 
 

@@ -1,0 +1,20 @@
+"""What cannot combine is refused from the summaries, before a job is queued."""
+
+import pytest
+
+from core import catalogue
+from core.data import Data, Schema
+from core.errors import InputError
+from tests.support.analyses import finished
+from tests.support.data import dataset
+
+
+def test_a_penalty_needs_a_fixed_term():
+    model = {"kind": "regression", "formula": "age ~ (1|sex)", "estimator": {"type": "penalized", "penalty": "lasso"}}
+    with pytest.raises(InputError, match="No column is left"):
+        catalogue.check(catalogue.parse_model(model), Schema.of(Data(dataset("pbc_patients"))))
+
+
+def test_a_frailty_model_has_no_residuals_to_diagnose():
+    fit = finished(dataset("pbc_patients"), "Surv(years, status == 2) ~ age + (1|factor(id %% 20))", family="cox")
+    assert "diagnose" not in catalogue.analyses_for(fit)
