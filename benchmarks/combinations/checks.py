@@ -93,8 +93,12 @@ class Trial:
     def check_prediction(self, type_):
         options = {"quantile": {"probabilities": _QUARTILES}, "survival": {"times": [0.5, 1, 2]}}.get(type_, {})
         few = self.cell.data.take(np.arange(0, N_ROWS, 40))
-        rows = catalogue.predict(self.restored, few, PredictionOptions(type=type_, **options)).rows
-        estimates = self.estimates(type_, **options)
+        prediction = catalogue.predict(self.restored, few, PredictionOptions(type=type_, **options))
+        rows, estimates = prediction.rows, self.estimates(type_, **options)
+        if any(warning.code == "no_mean" for warning in prediction.warnings):
+            far, near = self.estimates("quantile", probabilities=[1 - 3e-7, 0.9]).T
+            expect((far > 1000 * near).any(), "the mean is missing, though the tail is light")
+            return
         expect(np.isfinite(estimates).all(), f"{np.isnan(estimates).sum()} estimates are missing")
         same = np.allclose(rows["estimate"], estimates[::40].ravel(), rtol=1e-7, atol=1e-9)
         expect(same, "a stored fit predicts a few rows differently")
@@ -231,7 +235,10 @@ class Trial:
 
     def _answers_predict(self, tables, _):
         rows = tables["predictions"]
-        expect(np.allclose(rows["estimate"], self.estimates("response")[:, 0]), "it differs from a prediction")
+        expect(
+            np.allclose(rows["estimate"].to_numpy(), self.estimates("response")[:, 0], equal_nan=True),
+            "it differs from a prediction",
+        )
         if self.y is not None and "prediction_lower" in rows and not rows["prediction_lower"].is_null().all():
             covered = np.mean(
                 (rows["prediction_lower"].to_numpy() <= self.y) & (self.y <= rows["prediction_upper"].to_numpy())

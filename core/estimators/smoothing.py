@@ -14,6 +14,7 @@ from core.progress import Progress
 
 _MOST_ITERATIONS = 200
 _MOST_HALVINGS = 12
+_MOST_LOST_MODES = 12
 _MOST_WORKING_MODELS = 12
 _LONGEST_STEP = 5.0
 _TOLERANCE = 1e-8
@@ -89,6 +90,7 @@ def _climb(point: Point, bounds: tuple[Vector, Vector], progress: Progress, tole
     small = np.full(len(low), np.inf)
     small[is_log_precision] = (low[is_log_precision] + high[is_log_precision]) / 2 + 4
     secants: list[tuple[Vector, Vector]] = []
+    patience = _MOST_LOST_MODES
     for iteration in range(1, _MOST_ITERATIONS + 1):
         progress(1 - 0.85**iteration, "smoothing")
         if not np.isfinite(point.value):
@@ -105,7 +107,10 @@ def _climb(point: Point, bounds: tuple[Vector, Vector], progress: Progress, tole
             return Optimum(point, iteration, converged=True)
         step = _lengthened_in_tails(step, gradient, is_log_precision)
         step /= max(1, np.abs(step[np.isfinite(low)]).max(initial=0) / _LONGEST_STEP)
-        following = _halve(point, step, low, high, noise / 10)
+        following, n_lost = _halve(point, step, low, high, noise / 10)
+        # A climb along the edge of where a mode exists can creep on for hours.
+        if (patience := patience - n_lost) < 0 and following is not None:
+            return Optimum(following, iteration, converged=False)
         if following is None and not secants:
             return Optimum(point, iteration, gain < _STALLED_TOLERANCE + noise)
         if following is None:
@@ -163,13 +168,16 @@ def _lengthened_in_tails(step: Vector, gradient: Vector, is_log_precision: Mask)
     return np.where(in_tail, 4 * step, step)
 
 
-def _halve(point: Point, step: Vector, low: Vector, high: Vector, noise: float) -> Point | None:
+def _halve(point: Point, step: Vector, low: Vector, high: Vector, noise: float) -> tuple[Point | None, int]:
+    """With the number of trials whose mode was not found."""
+    n_lost = 0
     for halvings in range(_MOST_HALVINGS):
         with suppress(NotFiniteError):
             trial = point.criterion.at(np.clip(point.parameters + step / 2**halvings, low, high), point.mode.expansion)
             if trial.value > point.value - (0 if halvings else noise):
-                return trial
-    return None
+                return trial, n_lost
+            n_lost += not trial.mode.converged
+    return None, n_lost
 
 
 def _remembered(secants: list[tuple[Vector, Vector]], before: Point, after: Point) -> list[tuple[Vector, Vector]]:

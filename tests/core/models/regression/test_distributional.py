@@ -3,6 +3,7 @@ import polars as pl
 import pytest
 from scipy import signal, special, stats
 
+from core import catalogue
 from core.data import Data
 from core.errors import InputError
 from core.likelihoods.registry import FAMILIES
@@ -150,3 +151,12 @@ def test_a_hurdle_for_amounts_is_a_logistic_model_and_one_of_the_positives():
 def test_refusals(tame, formula, fields, words):
     with pytest.raises(InputError, match=words):
         regress(tame, formula, **fields)
+
+
+def test_a_tail_too_heavy_for_a_mean_is_named():
+    y = stats.genpareto.rvs(1.6, size=400, random_state=np.random.default_rng(1))
+    prediction = catalogue.predict(
+        regress(pl.DataFrame({"y": y}), "y ~ 1", family="gpd").fitted, pl.DataFrame({"y": [1]})
+    )
+    assert prediction.rows["estimate"].to_list() == [None]
+    assert [warning.code for warning in prediction.warnings] == ["no_mean"]
