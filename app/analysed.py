@@ -1,6 +1,6 @@
 """The fits that an analysis works on: summarised at submission, with the columns that its worker will load."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from app.inputs import refuse_coded_numbers
@@ -29,15 +29,23 @@ def summary_of_fit(fit: Job) -> FitSummary:
     )
 
 
-def analysis_inputs(fits: Sequence[Job], schemas: Sequence[Schema], other: Dataset | None) -> dict[str, Any]:
-    """Each fit's own inputs and the columns that the analysis used, and the same columns of the `other` dataset."""
+def analysis_inputs(
+    fits: Sequence[Job], schemas: Sequence[Schema], other: Dataset | None, find: Callable[[str], Dataset]
+) -> dict[str, Any]:
+    """Each fit's own inputs and the columns that the analysis used, and the same columns of the `other` dataset.
+
+    Rows to predict for may hold what the fit read from a further table, as a joint model's covariates of the hazard.
+    """
     each_fit = []
     names: set[str] = set()
     for fit, schema in zip(fits, schemas, strict=True):
         if main := fit.inputs["main"]:
-            own = set(main["columns"])
-            used = {at: name for at, name in enumerate(schema.columns) if at in own or name in schema.used}
-            names.update(used.values())
+            own, wanted = set(main["columns"]), set(schema.used)
+            for table in fit.inputs["extra"].values():
+                columns = find(table["id"]).columns
+                wanted.update(columns[at]["name"] for at in table["columns"])
+            used = {at: name for at, name in enumerate(schema.columns) if at in own or name in wanted}
+            names.update(used.values(), wanted)
             main = {**main, "columns": list(used)}
         each_fit.append({**fit.inputs, "main": main})
     if other is None:

@@ -52,6 +52,6 @@ WORKLOADS = [
         lambda generator, scale: parking.car_parks(int(10_431 * scale), generator),
         parking.MODEL,
         [bam(_R_PARKING, "betar()")],
-        5,
+        small=0.05,
     ),
 ]

@@ -86,7 +86,7 @@ def _paired_times(generator, eta, _):
 def _r(package, call, answer="logLik(fit)", setup=""):
     """`f` is the formula, and `m` the rows that have no missing value."""
     prepared = f"library({package}); f <- y ~ {_TERMS}; m <- na.omit(d); {setup}"
-    return Peer(f"{package} {call.split('(')[0]}", "R", prepared, call, answer)
+    return Peer(" ".join(dict.fromkeys([package, call.split("(")[0]])), "R", prepared, call, answer)
 
 
 def _fastglm(arguments, answer, function="fastglm"):

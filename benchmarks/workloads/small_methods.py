@@ -65,6 +65,11 @@ _START = ", ".join(f"{name} = {value}" for name, value in START.items())
 TABLE = {"row": "a", "column": "b", "counts": "n"}
 RANK_SUM = {"kind": "rank_sum_test", "response": "y", "group": "arm"}
 
+_KAPPAS = (
+    "grades <- lapply(d[1:3], factor, sort(unique(unlist(lapply(d[1:3], unique))))); "
+    "combn(3, 2, function(at) Kappa(table(grades[at]), 'Fleiss-Cohen')$Weighted[1])"
+)
+
 WORKLOADS = [
     Workload(
         "small_dose_response",
@@ -177,7 +182,7 @@ WORKLOADS = [
         trees.frailty,
         100_000,
         "mean_kappa",
-        [in_r("vcd", "combn(3, 2, function(at) Kappa(table(d[at]), 'Fleiss-Cohen')$Weighted[1])", "mean(fit)")],
+        [in_r("vcd", _KAPPAS, "mean(fit)")],
     ),
     example("gates", "monocytes", trees.blood_cells, 300_000, "unassigned"),
 ]

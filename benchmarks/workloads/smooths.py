@@ -55,7 +55,8 @@ def _additive(name, simulate, formula, family="gaussian", r_family=None, **optio
 
 
 def _predicting(name, kind, answer):
-    setup = f"library(mgcv); model <- bam({_PLAIN}, data = d, discrete = TRUE)"
+    # A discrete fit centres its smooths over the distinct values, so its terms have other errors.
+    setup = f"library(mgcv); model <- bam({_PLAIN}, data = d, discrete = {'FALSE' if kind == 'terms' else 'TRUE'})"
     peer = Peer("mgcv predict.bam", "R", setup, f"predict(model, d, '{kind}', se.fit = TRUE)", answer)
     model = {"kind": "regression", "formula": _PLAIN.replace("'", '"')}
     return Workload(name, visits, model, [peer], statistic=mean_error, prediction={"type": kind})

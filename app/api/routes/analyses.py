@@ -61,7 +61,7 @@ def prepare_analysis(context: Context, sent: AnalysisRequest) -> NewJob:
         type="analysis",
         kind=spec.kind,
         request={**request, "analysis": spec.model_dump(mode="json", by_alias=True, exclude_unset=True)},
-        inputs=analysis_inputs(fits, schemas, other),
+        inputs=analysis_inputs(fits, schemas, other, find),
         provenance={"dataset_sha256": fits[0].provenance["dataset_sha256"], "seed": sent.seed},
         dataset_ids=[*(fit.dataset_id for fit in fits if fit.dataset_id), *extra_ids, *([other.id] if other else [])],
         name=sent.name,

@@ -124,3 +124,14 @@ def test_rs_answers_come_through_the_service(api, name):
     job = analyse(api, [api.fit(api.upload(dataset(case["data"])), case["model"])], case["analysis"]).json()
     rows = api.get(f"/v1/analyses/{job['id']}/tables/{case['table']}").json()["rows"]
     assert [row["p_value"] for row in rows] == pytest.approx(case["expected"]["p_value"], abs=1e-3)
+
+
+def test_a_joint_fit_predicts_a_dataset_that_holds_the_hazards_covariates(api):
+    fit = api.post("/v1/examples/liver_bilirubin/run?wait=300").json()
+    rows = [{"year": 0, "bili": 1.1, "sex": "f", "age": 50}, {"year": 2, "bili": 3.0, "sex": "f", "age": 50}]
+    asked = {"type": "survival", "times": [5]}
+    job = analyse(api, [fit], {"kind": "predict", "dataset_id": api.upload(pl.DataFrame(rows))["id"], **asked}).json()
+    assert job["status"] == "succeeded", job
+    direct = api.post(f"/v1/fits/{fit['id']}/predictions", json={"rows": rows, **asked}).json()["rows"]
+    found = api.get(f"/v1/analyses/{job['id']}/tables/predictions").json()["rows"]
+    assert [row["estimate"] for row in found] == pytest.approx([direct[0]["estimate"]])
