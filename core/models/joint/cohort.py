@@ -14,7 +14,7 @@ from core.models.joint.hazards import AtRisk, JointHazard, spell_nodes
 from core.models.joint.markers import Feature, Linear, features
 from core.models.joint.structure import JointStructure
 
-_ENTRIES_IN_A_BATCH = 40_000
+_ENTRIES_IN_A_BATCH = 130_000
 
 
 @dataclass(frozen=True, eq=False)
