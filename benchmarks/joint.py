@@ -61,7 +61,6 @@ _DESIGNS = {
     "second_weak": _second(association=-0.05),
     "second_moderate": _second(association=-0.1),
     "second_strong": _second(association=-0.15),
-    "first_dispersed": _scores(association=0.05, dispersion=1),
     "recurrent": (_lungs, LUNG_MODEL, [-2.5, -0.3, 1, -2, 0, 0.8, -1.5, -0.2]),
 }
 
