@@ -7,6 +7,7 @@ A plain ```json block is a model that needs no data. `tests.clients.check` runs 
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from functools import cache
@@ -70,6 +71,8 @@ def test_model_without_data_runs(api, text):
 
 @pytest.mark.parametrize("code", [each for each in blocks("sh") if not _NOT_RUN.search(each.values[0])])
 def test_commands_run(service, code, tmp_path):
+    if missing := [name for name in ("curl", "jq") if name in code and not shutil.which(name)]:
+        pytest.skip(f"{missing[0]} is not installed")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     environment = service.environment | {"FITWRIGHT_URL": service.url, "FITWRIGHT_KEY": ADMIN_KEY}
     environment |= {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "no_proxy": "127.0.0.1"}
