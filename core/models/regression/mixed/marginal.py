@@ -13,6 +13,7 @@ from core.numerics.quadrature import normal_rule
 from core.result import PredictionOptions, tidy
 
 _NODES_BY_DIMENSION = (1, 60, 14, 7, 5)
+_LOG_NEGLIGIBLE = np.log(1e-15)
 _AVERAGED = ("estimate", "std_error", "lower", "upper")
 
 
@@ -26,8 +27,11 @@ def marginal_prediction(
     values, vectors = np.linalg.eigh(covariances[np.ix_(varying, varying)].transpose(2, 0, 1))
     roots = vectors * np.sqrt(np.maximum(values, 0))[:, None, :]
     nodes, weights = normal_rule(_NODES_BY_DIMENSION[len(varying)])
-    total = np.zeros(())
+    total, widest = np.zeros(()), np.sqrt(np.abs(values).max(initial=0))
     for chosen in map(list, product(range(len(nodes)), repeat=len(varying))):
+        # The far nodes add nothing even to an exponential, and may lie beyond what a family can evaluate.
+        if np.log(weights[chosen]).sum() + widest * np.linalg.norm(nodes[chosen]) < _LOG_NEGLIGIBLE:
+            continue
         offsets = np.zeros(covariances.shape[1:]) if at.design.offsets is None else at.design.offsets.copy()
         offsets[varying] += (roots @ nodes[chosen]).T
         rows = outcome.predict(replace(at, design=replace(at.design, offsets=offsets)), options)

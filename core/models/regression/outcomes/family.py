@@ -107,8 +107,8 @@ class FamilyOutcome(Outcome):
         if self.family.mean_is_mu:
             return prediction_rows(at.frame, [through_link(at, 0, self.family.model_links[0], options.level)])
         mean = by_delta_method(at, partial(self.mean, at), options.level)
-        if count := np.count_nonzero(~np.isfinite(mean["estimate"])):
-            message = f"In {count:,} rows the fitted tail is too heavy for a mean. Ask for the type 'quantile'."
+        if not np.isfinite(mean["estimate"]).all():
+            message = "Where the estimate is missing, the fitted tail is too heavy for a mean. Ask for a 'quantile'."
             at.frame.warnings.append(Notice("no_mean", message))
         is_positive = not self.family.support.has_negatives and self.links["mu"] is LOG
         return prediction_rows(at.frame, [on_log_scale(mean) if is_positive else mean])

@@ -31,6 +31,12 @@ def check_selectable(spec: "RegressionSpec", plan: Plan, estimator: str) -> None
         raise InputError(message, field="covariance")
     if not any(request.parametric.interactions or request.special for request in plan.requests.values()):
         raise InputError(f"The model has no term for the {estimator} estimator to select. Add some to the formula.")
+    if spec.family == "tweedie" and spec.zeros == "hurdle":
+        message = (
+            f"The {estimator} estimator starts from no terms, where a tweedie without its zeros cannot tell mu from "
+            "sigma. Use the family gamma with the hurdle, or tweedie without it."
+        )
+        raise InputError(message, field="zeros")
 
 
 def _require_varying_response(problem: Problem) -> None:

@@ -139,6 +139,7 @@ def test_a_hurdle_for_amounts_is_a_logistic_model_and_one_of_the_positives():
     [
         ("y ~ x", {"zeros": "hurdle"}, "continuous around zero"),
         ("count ~ x", {"family": "quasipoisson", "zeros": "inflated"}, "no likelihood"),
+        ("count ~ x", {"family": "tweedie", "zeros": "hurdle", "estimator": {"type": "boosting"}}, "mu from sigma"),
         ("count > 2 ~ x", {"family": "beta_binomial"}, "two or more trials"),
         ("y ~ x", {"family": "beta"}, "above 0 and below 1"),
         ("y ~ x", {"exposure": "count"}, "log link"),

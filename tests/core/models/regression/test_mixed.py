@@ -163,6 +163,14 @@ def test_marginal_and_new_level_predictions():
     assert predict(result, {"lbase": [0.5], "subject": [999]})["estimate"][0] == pytest.approx(typical)
 
 
+def test_a_marginal_mean_needs_no_count_beyond_the_familys_reach():
+    generator, g = np.random.default_rng(0), np.repeat(np.arange(30), 12)
+    counts = pl.DataFrame({"y": generator.poisson(np.exp(1.5 + 0.7 * generator.normal(size=30)[g])), "g": g})
+    result = regress(counts, "y ~ (1|g)", family="com_poisson", zeros="hurdle")
+    marginal = predict(result, {"g": [0]}, random_effects="marginal")["estimate"][0]
+    assert marginal == pytest.approx(counts["y"].mean(), rel=0.15)
+
+
 def test_a_perfect_correlation_is_reported_as_singular():
     generator, g, x = np.random.default_rng(0), np.repeat(np.arange(20), 6), np.tile(np.arange(6.0), 20)
     noise = np.tile([1.0, -2, 1, -1, 2, -1] - np.polyval(np.polyfit(x[:6], [1, -2, 1, -1, 2, -1], 1), x[:6]), 20)
