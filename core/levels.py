@@ -25,28 +25,28 @@ def label(value: object) -> str:
 
 def ordered_values(column: pl.Series) -> pl.Series:
     """The distinct values: in an Enum's own order, by value if numbers, else alphabetically without case."""
-    distinct = column.unique().drop_nulls()
+    distinct = column.unique()
+    distinct = distinct.drop_nulls() if distinct.has_nulls() else distinct
     if isinstance(column.dtype, pl.Enum) or not is_text(column.dtype):
         return distinct.sort()
-    text = distinct.cast(pl.String)
+    # As in R, "a" comes before "A". Both later sorts are stable.
+    text = distinct.cast(pl.String).sort(descending=True)
     numbers = text.cast(pl.Float64, strict=False)
-    keys = {"first": text.str.to_lowercase() if numbers.has_nulls() else numbers, "then": text, "value": distinct}
-    # As in R, "a" comes before "A".
-    return pl.DataFrame(keys).sort("first", "then", descending=[False, True])["value"]
+    if numbers.has_nulls():
+        return pl.Series(column.name, sorted(text.to_list(), key=str.lower), pl.String).cast(column.dtype)
+    return text[np.argsort(numbers.to_numpy(), kind="stable")].cast(column.dtype)
 
 
 def encode(column: pl.Series) -> tuple[Indices, list[str]]:
     """Each row's position among the column's ordered labels (`MISSING` for a null), and the labels."""
-    if column.dtype == pl.String:
-        column = column.cast(pl.Enum(ordered_values(column)))
     distinct = ordered_values(column)
     if distinct.is_empty():
         return np.full(len(column), MISSING, np.int32), []
-    if column.dtype == pl.Boolean:
-        keys, values = distinct.cast(pl.Int8), column.cast(pl.Int8)
+    if column.dtype == pl.String:
+        values, keys = _physical(column.cast(pl.Enum(distinct))), np.arange(len(distinct))
     else:
-        keys, values = distinct.to_physical(), column.to_physical()
-    codes = _positions(values.fill_null(keys[0]).to_numpy(), keys.to_numpy())
+        values, keys = _physical(column), _physical(distinct)
+    codes = _positions(values, keys)
     if column.has_nulls():
         codes[column.is_null().to_numpy()] = MISSING
     is_plain = is_text(column.dtype) or column.dtype.is_integer()
@@ -65,6 +65,13 @@ def recode(codes: Indices, labels: list[str], levels: list[str]) -> Indices:
     lookup = np.array([*(position.get(name, len(levels)) for name in labels), MISSING], np.int32)
     recoded: Indices = lookup[codes]
     return recoded
+
+
+def _physical(column: pl.Series) -> Indices:
+    """A null takes the place of some value that is there."""
+    physical = column.cast(pl.Int8) if column.dtype == pl.Boolean else column
+    physical = physical if physical.dtype.is_numeric() else physical.to_physical()
+    return (physical.fill_null(strategy="min") if physical.has_nulls() else physical).to_numpy()
 
 
 def _positions(values: Indices, keys: Indices) -> Indices:

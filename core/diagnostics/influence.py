@@ -24,7 +24,11 @@ def influence(suspects: Residuals, n_rows: int, edf: float, scale_df: float, *, 
     if not (known := np.isfinite(sizes)).any():
         return not_checked("influence", "Every row is fitted exactly, so none can stand out.")
     sizes = np.where(known, _without_itself(sizes, scale_df), 0)
-    p_values = np.minimum(2 * n_rows * special.stdtr(scale_df - 1, -sizes), 1) if suspects.has_normal else 1 + 0 * sizes
+    p_values = np.ones(len(sizes))
+    if suspects.has_normal:
+        # Student's tail is slow to compute, and short of this the corrected p-value is 1.
+        far = sizes > -special.ndtri(0.5 / n_rows)
+        p_values[far] = np.minimum(2 * n_rows * special.stdtr(scale_df - 1, -sizes[far]), 1)
     moves = np.einsum("an,abn,bn->n", suspects.scores, suspects.covariances, suspects.scores)
     cook = np.where(known, moves / np.square(np.maximum(1 - suspects.leverage, 1e-9)) / max(edf, 1), 0)
     is_outlier, is_influential = p_values < SIGNIFICANT, (cook > _LARGE_COOK) & (sizes > _NOTABLE_RESIDUAL)

@@ -30,7 +30,7 @@ class Prior:
 
     def value(self, coefficients: Vector) -> float:
         pulled = (coefficients - self.centre) @ self.pull(coefficients)
-        return float(np.sum(self.tilt * coefficients) - pulled / 2)
+        return float((self.tilt * coefficients).sum() - pulled / 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,13 +69,14 @@ def maximise(
         progress(1 - 0.7**iteration, "fitting")
         gradient = here.gradient - prior.pull(here.coefficients) + prior.tilt
         noise, unit = _ROUNDING * abs(value), objective.dispersion.unit(value)
-        if here is not start and not (is_exact and _still_serves(factor, gradient, gain, tolerance * unit + noise)):
+        step, enough = factor.solve(gradient), tolerance * unit + noise
+        if here is not start and not (is_exact and _still_serves(float(gradient @ step), gain, enough)):
             factor, is_exact = _factorise(here, prior.precision)
-        step = factor.solve(gradient)
+            step = factor.solve(gradient)
         if objective.is_quadratic and is_exact:
             return Mode(objective.at(here.coefficients + step), factor, 0 * step, iteration, converged=True)
         gain = float(gradient @ step)
-        if gain < tolerance * unit + noise or _is_rounding(step, here):
+        if gain < enough or _is_rounding(step, here):
             return Mode(here, factor, step, iteration, is_exact)
         # Near the mode, rounding in the value can hide a gain that the gradient shows.
         found = _backtrack(
@@ -87,9 +88,8 @@ def maximise(
     return Mode(here, factor, step, iteration, converged=False)
 
 
-def _still_serves(factor: Factor, gradient: Vector, last_gain: float, enough: float) -> bool:
+def _still_serves(gain: float, last_gain: float, enough: float) -> bool:
     """Whether one more step is needed, and gains fall so fast that the last factor will make it the last."""
-    gain = float(gradient @ factor.solve(gradient))
     return enough < gain and 10 * gain**2 < enough * last_gain
 
 

@@ -39,7 +39,7 @@ def as_number(values: pl.Series, node: Node) -> pl.Series:
         raise InputError(f"'{node.text}' holds categories, and a number is needed here.", code="wrong_type")
     if values.dtype == pl.Datetime:
         return values.dt.epoch("us") / MICROSECONDS_A_DAY
-    return values.to_physical().cast(pl.Float64)
+    return (values.to_physical() if values.dtype.is_temporal() else values).cast(pl.Float64)
 
 
 def as_condition(values: pl.Series, node: Node) -> pl.Series:

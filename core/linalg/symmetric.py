@@ -177,7 +177,8 @@ class DenseSymmetric(Symmetric):
 
     def factorise(self, added: Entries = NO_ENTRIES, *, overwrite: bool = False) -> DenseFactor | None:
         total = np.array(self.matrix, order="C", copy=None if overwrite else True)
-        np.add.at(total.reshape(-1), added.rows * len(total) + added.columns, added.values)
+        if len(added.values):
+            np.add.at(total.reshape(-1), added.rows * len(total) + added.columns, added.values)
         return DenseFactor.of(total)
 
 

@@ -27,11 +27,14 @@ class BlockTransform:
             self._placed.append((slice(self.n_raw, self.n_raw + n_raw), slice(self.size, self.size + size), block))
             self.n_raw, self.size = self.n_raw + n_raw, self.size + size
         self.is_identity = all(isinstance(block, int) for block in blocks)
+        self._merged: Matrix | None = None
         if self.n_raw <= _LARGEST_MERGED:
-            self._placed = [(slice(None), slice(None), self.to_raw(np.eye(self.size)))]
+            self._merged = self.to_raw(np.eye(self.size))
 
     def to_raw(self, coefficients: Matrix) -> Matrix:
         """T B, for a vector or a matrix."""
+        if self._merged is not None:
+            return self._merged @ coefficients
         out = np.empty((self.n_raw, *coefficients.shape[1:]))
         for raw, own, block in self._placed:
             out[raw] = coefficients[own] if isinstance(block, int) else block @ coefficients[own]
@@ -39,6 +42,8 @@ class BlockTransform:
 
     def from_raw(self, values: Matrix) -> Matrix:
         """T' B, for a vector or a matrix."""
+        if self._merged is not None:
+            return self._merged.T @ values
         out = np.empty((self.size, *values.shape[1:]))
         for raw, own, block in self._placed:
             out[own] = values[raw] if isinstance(block, int) else block.T @ values[raw]
@@ -62,6 +67,8 @@ class BlockTransform:
         return BlockTransform(self.blocks[: np.searchsorted(ends, size, "right")])
 
     def to_sparse(self) -> sparse.csr_array:
+        if self._merged is not None:
+            return sparse.csr_array(self._merged)
         return sparse.csr_array(sparse.block_diag([as_sparse(block) for block in self.blocks]))
 
 

@@ -110,14 +110,11 @@ class RowFunction:
         n_rows = predictors.shape[-1]
 
         def run_chunk(rows: slice) -> None:
-            length = rows.stop - rows.start
-            size = CHUNK_ROWS if length > _SMALL_CHUNK_ROWS else _SMALL_CHUNK_ROWS
-            # A short chunk is padded with copies of its last row, which is known to be valid.
-            taken = rows if length == size else np.minimum(np.arange(rows.start, rows.start + size), n_rows - 1)
-            chunk = {name: values[taken] for name, values in data.items()}
-            results = self._orders[order](predictors[:, taken], chunk, *(array[..., taken] for array in more))
+            chunk = {name: _padded(values[rows]) for name, values in data.items()}
+            further = [_padded(array[..., rows]) for array in more]
+            results = self._orders[order](_padded(predictors[:, rows]), chunk, *further)
             for output, result in zip(outputs, results, strict=True):
-                output[rows] = np.asarray(result)[:length]
+                output[rows] = np.asarray(result)[: rows.stop - rows.start]
 
         # A few rows left over are not worth a large chunk.
         left_over = n_rows % CHUNK_ROWS
@@ -125,3 +122,14 @@ class RowFunction:
         pieces = [*chunks(slice(0, cut)), *chunks(slice(cut, n_rows), _SMALL_CHUNK_ROWS)]
         shares = [pieces[share::CORES] for share in range(CORES)] if cut else [pieces]
         in_parallel(lambda share: list(map(run_chunk, share)), shares)
+
+
+def _padded(rows: Matrix) -> Matrix:
+    """To a chunk's size, with copies of the last row, which is known to be valid."""
+    length = rows.shape[-1]
+    size = CHUNK_ROWS if length > _SMALL_CHUNK_ROWS else _SMALL_CHUNK_ROWS
+    if length == size:
+        return rows
+    padded = np.empty((*rows.shape[:-1], size), rows.dtype)
+    padded[..., :length], padded[..., length:] = rows, rows[..., -1:]
+    return padded
