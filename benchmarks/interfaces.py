@@ -27,11 +27,9 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
-import polars as pl
 
 from app.cli.connection import temporary_service
-from app.intake.options import ReadOptions
-from app.intake.read import read_file
+from benchmarks.example_data import PREDICTION_NEEDS, data_of
 from benchmarks.timing import finished, seconds_of, upload
 from benchmarks.workloads.additive import counts
 from core import catalogue
@@ -43,7 +41,6 @@ from examples.registry import all_examples
 from workers.__main__ import PRELOADED
 
 _PARTS = ("fits", "outputs", "analyses", "large", "command", "first")
-_NEEDS = {"quantile": {"probabilities": [0.5]}, "survival": {"times": [1, 2]}, "transition": {"times": [1, 2]}}
 _HISTORY = [{"year": 0, "bili": 1.1, "sex": "f", "age": 50}]
 _FOLDS = {"landmarks": [2], "horizon": 3, "folds": 2}
 _ANALYSES = {
@@ -72,13 +69,6 @@ def least_seconds(call):
     while len(times) < 7 and sum(times) < 0.25:
         times.append(seconds_of(call))
     return min(times)
-
-
-def data_of(example):
-    def read(data):
-        return read_file(data.content(), ReadOptions()).frame if data else pl.DataFrame()
-
-    return Data(read(example.data), {name: read(data) for name, data in example.extra.items()})
 
 
 class Case:
@@ -128,7 +118,7 @@ class Case:
     def _predictions(self):
         rows = self.fit.data.frame.head(10)
         for kind in self.fit.prediction_types:
-            options = {"type": kind, **_NEEDS.get(kind, {})}
+            options = {"type": kind, **PREDICTION_NEEDS.get(kind, {})}
             body = {"rows": json.loads(rows.write_json()), **options}
             post = partial(self.client.post, f"/v1/fits/{self.job['id']}/predictions", json=body)
             call = partial(catalogue.predict, self.fit.fitted, rows, PredictionOptions(**options))

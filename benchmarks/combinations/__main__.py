@@ -2,7 +2,8 @@
 
     python -m benchmarks.combinations [PATTERN ...] [--seed 1] [--all] [--times]
 
-A cell is named like "gamma+hurdle (1|g) reml", and * in a pattern is any text. Without --all, a covering sample runs.
+A cell is named like "gamma+hurdle (1|g) reml", "copula joe+180 gamma (1|g) reml" or "hmm example geyser", and * in a
+pattern is any text. Without --all, a covering sample of the regressions runs.
 """
 
 import argparse
@@ -14,8 +15,10 @@ from fnmatch import fnmatch
 
 import numpy as np
 
-from benchmarks.combinations.cells import FIXED, Cell, covering_sample, every_cell
+from benchmarks.combinations.cells import FIXED, covering_sample, every_cell
 from benchmarks.combinations.checks import ANALYSES, Trial
+from benchmarks.combinations.copulas import copula_trials
+from benchmarks.combinations.other_kinds import ExampleTrial, example_trials
 from core.errors import FitError
 
 _REFITTING = ("bootstrap", "envelope")
@@ -26,13 +29,18 @@ class Sweep:
     def __init__(self, seed):
         self.generator, self.met, self.outcomes = np.random.default_rng(seed), set(), Counter()
 
-    def run(self, cell):
-        trial = Trial(cell)
-        if self.passes(cell, "fit", trial.check_fit):
+    def run(self, trial):
+        if self.passes(trial, "fit", trial.check_fit):
             for type_ in trial.fit.prediction_types:
-                self.passes(cell, f"predict {type_}", trial.check_prediction, type_)
-            if kind := self.next_analysis(trial):
-                self.passes(cell, kind, trial.check_analysis, kind)
+                self.passes(trial, f"predict {type_}", trial.check_prediction, type_)
+            for kind in self.analyses_of(trial):
+                self.passes(trial, kind, trial.check_analysis, kind)
+
+    def analyses_of(self, trial):
+        if isinstance(trial, Trial):
+            return filter(None, [self.next_analysis(trial)])
+        kinds = list(filter(trial.accepts, trial.analyses))
+        return kinds if isinstance(trial, ExampleTrial) else [kinds[self.generator.integers(len(kinds))]]
 
     def next_analysis(self, trial):
         """One that is new to the cell's family or form, or to its term or estimator. Refits go to the quick cells."""
@@ -52,7 +60,7 @@ class Sweep:
                 return kind
         return None
 
-    def passes(self, cell, step, check, *arguments):
+    def passes(self, trial, step, check, *arguments):
         outcome, message = "right", ""
         try:
             check(*arguments)
@@ -64,7 +72,7 @@ class Sweep:
             outcome, message = "internal error", traceback.format_exc(limit=-3)
         self.outcomes[outcome] += 1
         if outcome != "right":
-            print(f"{outcome}: {cell.name}: {step}: {message}", flush=True)
+            print(f"{outcome}: {trial.name}: {step}: {message}", flush=True)
         return outcome == "right"
 
 
@@ -76,13 +84,17 @@ def main():
     parser.add_argument("--times", action="store_true", help="print each cell's processor time")
     options = parser.parse_args()
     cells = every_cell(options.seed) if options.all else covering_sample(options.seed)
-    named = [cell for cell in cells if any(fnmatch(cell.name, pattern) for pattern in options.patterns)]
-    chosen, sweep = list(filter(Cell.is_accepted, named)), Sweep(options.seed)
-    for cell in chosen:
+    trials = [*map(Trial, cells), *copula_trials(options.seed), *example_trials()]
+    named = [trial for trial in trials if any(fnmatch(trial.name, pattern) for pattern in options.patterns)]
+    chosen = [trial for trial in named if not isinstance(trial, Trial) or trial.cell.is_accepted()]
+    sweep = Sweep(options.seed)
+    for trial in chosen:
         began = time.process_time()
-        sweep.run(cell)
+        sweep.run(trial)
+        # Its fit would otherwise stay in memory.
+        vars(trial).pop("fit", None)
         if options.times:
-            print(f"{time.process_time() - began:.2f} s: {cell.name}", flush=True)
+            print(f"{time.process_time() - began:.2f} s: {trial.name}", flush=True)
     print(f"{len(chosen)} cells in {time.process_time():.0f} s of processor time; steps: {dict(sweep.outcomes)}")
     return set(sweep.outcomes) != {"right"}
 

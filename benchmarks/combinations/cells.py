@@ -191,15 +191,20 @@ ESTIMATORS = {
 }
 
 
-@cache
-def simulated(response, term, seed):
-    generator = np.random.default_rng([seed, zlib.crc32(f"{response.name} {term.text}".encode())])
+def covariates(term, generator):
+    """With the term's true `effect`."""
     rows = dict(zip("xzvw", generator.uniform(-1, 1, (4, N_ROWS)), strict=True))
     rows["g"], rows["visit"] = np.divmod(np.arange(N_ROWS), N_ROWS // N_GROUPS)
     rows |= {"t": rows["visit"] % N_TIMES, "f": generator.choice(list("abc"), N_ROWS)}
     rows |= {"copies": 1 + (generator.random(N_ROWS) < 0.2), "region": np.char.add("r", rows["g"].astype(str))}
     effect = term.effect({**rows, "shocks": generator.standard_normal((N_TIMES, N_GROUPS))})
-    rows["effect"] = effect - effect.mean()
+    return rows | {"effect": effect - effect.mean()}
+
+
+@cache
+def simulated(response, term, seed):
+    generator = np.random.default_rng([seed, zlib.crc32(f"{response.name} {term.text}".encode())])
+    rows = covariates(term, generator)
     regions = [f"r{at}" for at in range(N_GROUPS)]
     extra = {
         "neighbours": pl.DataFrame({"region": regions[1:], "neighbour": regions[:-1]}),

@@ -42,15 +42,32 @@ def oracle(response, term, seed):
     return row_of_x(result.tables["coefficients"])
 
 
-@dataclass(frozen=True)
-class Trial:
-    """One cell, fitted once. Its methods raise if an answer is wrong."""
-
-    cell: Cell
+class BaseTrial:
+    """A `model` and its `data`, fitted once. The methods `check_...` raise if an answer is wrong."""
 
     @cached_property
     def fit(self):
-        return catalogue.finished_fit(self.cell.model, self.cell.data)
+        return catalogue.finished_fit(self.model, self.data)
+
+    def accepts(self, kind):
+        """Without the other fit of `compare`, which has the same summary."""
+        fits = [self.fit] * (1 + (kind in ("compare", "pool")))
+        try:
+            spec = catalogue.parse_analysis({"kind": kind, **self.analyses[kind]})
+            catalogue.check_analysis(spec, fits, [Schema.of(each.data) for each in fits])
+        except InputError:
+            return False
+        return True
+
+
+@dataclass(frozen=True)
+class Trial(BaseTrial):
+    cell: Cell
+
+    name = property(lambda self: self.cell.name)
+    model = property(lambda self: self.cell.model)
+    data = property(lambda self: self.cell.data)
+    analyses = property(lambda _: ANALYSES)
 
     @cached_property
     def slope(self):
@@ -155,16 +172,6 @@ class Trial:
             median = self.estimates("quantile", probabilities=[0.5])
             is_clear = np.abs(estimates - 0.5) > 1e-6
             expect(((estimates > 0.5) == (median > [0.5, 1, 2]))[is_clear].all(), "survival and the median disagree")
-
-    def accepts(self, kind):
-        """Without the other fit of `compare`, which has the same summary."""
-        fits = [self.fit] * (1 + (kind in ("compare", "pool")))
-        try:
-            spec = catalogue.parse_analysis({"kind": kind, **ANALYSES[kind]})
-            catalogue.check_analysis(spec, fits, [Schema.of(each.data) for each in fits])
-        except InputError:
-            return False
-        return True
 
     def check_analysis(self, kind):
         others = [self.fit] * (kind == "pool")

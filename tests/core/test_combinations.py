@@ -1,0 +1,45 @@
+import pytest
+
+from benchmarks.combinations import tables
+from benchmarks.combinations.cells import RESPONSES, TERMS, Cell, every_cell
+from benchmarks.combinations.checks import ANALYSES, Trial
+from benchmarks.combinations.other_kinds import ExampleTrial
+from core import catalogue
+from core.terms.requests import SPECIAL_TERMS
+from examples.registry import all_examples
+
+
+def test_the_table_of_combinations_is_current():
+    assert tables.PAGE.read_text() == tables.current_page(), "Run python -m benchmarks.combinations.tables"
+
+
+def test_the_sweep_has_every_term_and_analysis():
+    assert [name for name in SPECIAL_TERMS if not any(f"{name}(" in term.text for term in TERMS)] == []
+    gaussian = next(each for each in RESPONSES if each.name == "gaussian")
+    assert set(catalogue.analyses_for(Trial(Cell(gaussian, TERMS[0], "ml")).fit)) == set(ANALYSES)
+
+
+@pytest.mark.parametrize(
+    ("example", "step", "argument"),
+    [
+        ("animal_track", "prediction", "probabilities"),
+        ("liver_bilirubin", "analysis", "predict"),
+        ("paired_eyes", "analysis", "cross_validation"),
+        ("invasions", "analysis", "pool"),
+    ],
+)
+def test_other_kinds_combine(example, step, argument):
+    trial = ExampleTrial(all_examples()[example])
+    assert trial.accepts(argument) if step == "analysis" else argument in trial.fit.prediction_types
+    getattr(trial, f"check_{step}")(argument)
+
+
+@pytest.mark.parametrize(
+    "name", ["box_cox_t ou(t|g) ml", "lognormal (z|g) penalized", 'multinomial s(z,bs="ad",k=12,m=3) reml']
+)
+def test_hard_cells(name):
+    """They overflow in a trial step, or have smoothing parameters on a flat ridge."""
+    trial = Trial(next(cell for cell in every_cell(2) if cell.name == name))
+    trial.check_fit()
+    if trial.cell.estimator == "reml":
+        trial.check_analysis("compare")
