@@ -12,6 +12,7 @@ from core.arrays import Vector
 from core.data import Data, Schema
 from core.errors import InputError, suggestion
 from core.formula.frame import ModelFrame
+from core.formula.tree import Call, Name
 from core.models.refittable import Refittable
 from core.models.regression.checks.evidence import Evidence
 from core.models.regression.checks.variables import columns_in
@@ -48,6 +49,18 @@ def require_predictors(fit: FitSummary, schema: Schema, names: list[str], field:
             raise InputError(f"'{name}' is not a predictor of this model. {suggestion(name, known)}", field=field)
         if name in names[:at]:
             raise InputError(f"'{name}' is named twice.", field=field)
+
+
+def refuse_fixed_groups(fit: FitSummary, schema: Schema, column: str | None, advice: str) -> None:
+    """At submission: a refit without some levels of a fixed factor has no estimates for them."""
+    if not (isinstance(fit.model, RegressionSpec) and (column := column or fit.model.cluster)):
+        return
+    for request in fit.model.plan(list(schema.columns)).requests.values():
+        for node in request.parametric.variables:
+            is_plain = isinstance(node, Name) and node.name == column and schema.mention(column).type == "category"
+            if is_plain or (isinstance(node, Call) and node.function == "factor" and node.arguments[0].text == column):
+                message = f"'{column}' is a fixed factor of the model, so its levels cannot be left out whole."
+                raise InputError(f"{message} {advice}", field="method")
 
 
 def has_random_terms(fit: RegressionFit) -> bool:

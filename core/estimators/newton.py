@@ -90,7 +90,7 @@ def maximise(
 
 def _still_serves(gain: float, last_gain: float, enough: float) -> bool:
     """Whether one more step is needed, and gains fall so fast that the last factor will make it the last."""
-    return enough < gain and 10 * gain**2 < enough * last_gain
+    return enough < gain and 10 * gain * gain < enough * last_gain
 
 
 def _is_rounding(step: Vector, here: Expansion) -> bool:

@@ -15,6 +15,7 @@ from core.progress import Progress
 _MOST_ITERATIONS = 200
 _MOST_HALVINGS = 12
 _MOST_LOST_MODES = 12
+_MOST_CREEPING = 8
 _MOST_WORKING_MODELS = 12
 _LONGEST_STEP = 5.0
 _TOLERANCE = 1e-8
@@ -90,7 +91,7 @@ def _climb(point: Point, bounds: tuple[Vector, Vector], progress: Progress, tole
     small = np.full(len(low), np.inf)
     small[is_log_precision] = (low[is_log_precision] + high[is_log_precision]) / 2 + 4
     secants: list[tuple[Vector, Vector]] = []
-    patience = _MOST_LOST_MODES
+    patience, n_creeping = _MOST_LOST_MODES, 0
     for iteration in range(1, _MOST_ITERATIONS + 1):
         progress(1 - 0.85**iteration, "smoothing")
         if not np.isfinite(point.value):
@@ -102,8 +103,11 @@ def _climb(point: Point, bounds: tuple[Vector, Vector], progress: Progress, tole
         moving = ~(stuck | (is_log_precision & (np.abs(gradient) < _NEGLIGIBLE_SLOPE)))
         step = _newton_step(point, secants, moving)
         gain, noise = float(gradient @ step), tolerance + 1e-11 * abs(point.value) + point.rounding
+        # On a flat ridge whose curvature is overrated, tiny steps would gain next to nothing for ever.
+        n_creeping = (n_creeping + 1) * (gain < 100 * noise and np.abs(step).max(initial=0) < 0.05)
+        is_settled = gain < noise or n_creeping > _MOST_CREEPING
         # Zero variance is always stationary, so a slope that leads away from it counts however slight it is.
-        if gain < noise and not (is_log_precision & (step < -0.5) & (gradient < 0)).any():
+        if is_settled and not (is_log_precision & (step < -0.5) & (gradient < 0)).any():
             return Optimum(point, iteration, converged=True)
         step = _lengthened_in_tails(step, gradient, is_log_precision)
         step /= max(1, np.abs(step[np.isfinite(low)]).max(initial=0) / _LONGEST_STEP)

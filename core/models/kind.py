@@ -19,6 +19,13 @@ class ModelSpec(Spec):
     sources: ClassVar[tuple[Source, ...]]
     departures: ClassVar[tuple[str, ...]] = ()
     """Where we depart from a source, or had only its abstract."""
+    predicts_own_rows: ClassVar[bool] = True
+    """False where a row to predict has other columns than the data."""
+
+    @property
+    def has_errors(self) -> bool:
+        """Whether its coefficients have standard errors, which an estimator that selects terms gives none of."""
+        return bool(getattr(getattr(self, "estimator", None), "has_errors", True))
 
     @property
     def needs_data(self) -> bool:

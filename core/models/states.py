@@ -35,7 +35,7 @@ def logit_request(text: str, dot: Sequence[str]) -> PredictorRequest:
 
 def probability_columns(estimate: Matrix, std_error: Matrix, level: float) -> dict[str, Vector]:
     """With intervals on the logit scale. A probability at 0 or 1 has neither an error nor an interval."""
-    estimate, std_error = estimate.ravel(), std_error.ravel()
+    estimate, std_error = np.clip(estimate.ravel(), 0, 1), std_error.ravel()
     # Unlike `probability_interval`, this keeps the relative width of a tiny probability, which states often have.
     with np.errstate(all="ignore"):
         spread = std_error / (estimate * (1 - estimate))

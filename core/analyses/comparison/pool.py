@@ -6,7 +6,6 @@ from typing import Literal
 import polars as pl
 
 from core.analyses.analysis import AnalysisSpec, FinishedFit, FitSummary
-from core.analyses.regressions import is_regression
 from core.data import Schema
 from core.errors import InputError, quoted
 from core.numerics.rubin import pooled_coefficients
@@ -29,7 +28,7 @@ class PoolAnalysis(AnalysisSpec):
 
     @classmethod
     def applies_to(cls, fit: FitSummary) -> bool:
-        return "coefficients" in fit.tables and ("contrasts" in fit.capabilities or not is_regression(fit))
+        return "coefficients" in fit.tables and fit.model.has_errors
 
     def check(self, fits: Sequence[FitSummary], schemas: Sequence[Schema]) -> None:
         for fit in fits[1:]:
@@ -43,7 +42,7 @@ class PoolAnalysis(AnalysisSpec):
 
     def combine(self, fits: Sequence[FinishedFit], replicates: pl.DataFrame, run: Run) -> Result:
         tables = [fit.table("coefficients") for fit in fits]
-        if not all("std_error" in table and table["std_error"].is_not_null().any() for table in tables):
+        if any(len(table) and not ("std_error" in table and table["std_error"].count()) for table in tables):
             raise InputError("Rubin's rules need standard errors, and these fits have none.", code="not_supported")
         keys = tables[0].columns[: tables[0].columns.index("estimate")]
         for fit, table in zip(fits, tables, strict=True):
@@ -55,6 +54,6 @@ class PoolAnalysis(AnalysisSpec):
                 )
         table = pooled_coefficients(tables, keys, run.level)
         warnings = []
-        if not table["between_variance"].sum():
+        if len(table) and not table["between_variance"].sum():
             warnings.append(Notice("no_variation", "The fits are identical, so imputation added no uncertainty."))
         return Result({"n_imputations": len(fits)}, {"coefficients": table}, warnings)

@@ -45,6 +45,9 @@ class PredictAnalysis(PredictionOptions, AnalysisSpec):
         if self.type not in (known := fits[0].prediction_types):
             message = f"This fit has no predictions of type '{self.type}'. It has {quoted(known)}."
             raise InputError(message, field="type", code="not_supported")
+        if self.dataset_id is None and not fits[0].model.predicts_own_rows:
+            message = "This kind predicts rows of another shape than its data. Name a dataset of them."
+            raise InputError(message, field="dataset_id")
 
     def combine(self, fits: Sequence[FinishedFit], replicates: pl.DataFrame, run: Run) -> Result:
         fit, fitted = fits[0], fits[0].fitted

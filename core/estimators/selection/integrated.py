@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from core.arrays import Indices, Matrix, Vector
+from core.errors import NotFiniteError
 from core.estimators.laplace import Laplace, Point
 from core.estimators.selection.columns import row_weights
 from core.estimators.smoothing import optimise
@@ -45,7 +46,10 @@ class Integrated(Likelihood):
         start = criterion.objective.at(last.coefficients if last else np.zeros(self.design.size))
         if not np.isfinite(start.value):
             return None
-        optimum = optimise(criterion, start, silent, last.theta if last else None)
+        try:
+            optimum = optimise(criterion, start, silent, last.theta if last else None)
+        except NotFiniteError:
+            return None
         if not optimum.converged:
             return None
         self._last = predictors.copy(), optimum.point

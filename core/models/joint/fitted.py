@@ -55,6 +55,7 @@ class JointFit(Refittable):
         """The rows are visits, with the covariates of both tables. Without an id they are one subject's."""
         if options.random_effects is not True:
             raise InputError("A joint model predicts from each subject's own history.", field="random_effects")
+        data = self.reader.with_event_covariates(data)
         subject, time = (
             [Name(self.structure.subject)] * (self.structure.subject in data.frame),
             Name(self.structure.time),

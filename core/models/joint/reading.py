@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from core.arrays import Indices, Mask
 from core.data import Data
@@ -11,7 +12,7 @@ from core.errors import InputError, quoted, rows_named
 from core.formula.frame import ModelFrame
 from core.formula.parser import parse_formula
 from core.formula.tree import Name, Node
-from core.levels import recode
+from core.levels import encode, recode
 from core.models.joint.cohort import Histories
 from core.models.joint.hazards import AtRisk
 from core.models.regression.censored.spells import SurvivalReader
@@ -85,6 +86,20 @@ class CohortReader(Storable):
         warnings += self._late(visits, late)
         histories = Histories.of(visits.data.filter(used), subjects[used], times[used])
         return replace(self, survival=survival), Matched(names, histories, events, spells, warnings)
+
+    def with_event_covariates(self, data: Data) -> Data:
+        """Visits that come with the table of events take from it, by subject, the covariates that they lack."""
+        read = {each.name for node in self.event_variables for each in node.walk() if isinstance(each, Name)}
+        table = data.extra.get(self.table, pl.DataFrame())
+        lacking = [name for name in table.columns if name in read and name not in data.frame]
+        if not lacking or self.subject not in data.frame:
+            return data
+        (own, names), (codes, labels) = (encode(each.get_column(self.subject)) for each in (table, data.frame))
+        # The last place serves both a subject that is not in the table, and a missing one.
+        rows = np.full(len(names) + 1, np.nan)
+        rows[own[own >= 0]] = np.flatnonzero(own >= 0)
+        found = pl.Series(rows[recode(codes, labels, names)], nan_to_null=True).cast(pl.UInt32)
+        return replace(data, frame=data.frame.hstack([table.get_column(name).gather(found) for name in lacking]))
 
     def _unmatched(self, measured: set[str], followed: set[str]) -> list[Notice]:
         sides = ((measured - followed, f"no complete row in '{self.table}'"), (followed - measured, "no measurement"))

@@ -86,6 +86,10 @@ class QuantileProcessSpec(ModelSpec):
     replicates: Annotated[int, Field(ge=20, le=1000)] | None = None
     """Of a bootstrap, without which there are no standard errors."""
 
+    @property
+    def has_errors(self) -> bool:
+        return False
+
     def check(self, schema: Schema) -> None:
         formula = LinearFormula.of(self.formula, None, list(schema.columns))
         formula.check(schema)

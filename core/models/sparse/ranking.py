@@ -66,6 +66,10 @@ class RankingSpec(ModelSpec):
     select: Literal["cv", "cv_1se", "aic", "bic"] | None = None
     """Without `lambda`; "cv" by default."""
 
+    @property
+    def has_errors(self) -> bool:
+        return False
+
     def check(self, schema: Schema) -> None:
         for field in ("first", "second"):
             with blaming(field):

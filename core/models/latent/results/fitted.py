@@ -53,8 +53,9 @@ class LatentFit(Refittable):
 
     @property
     def prediction_types(self) -> tuple[PredictionType, ...]:
-        kinds: tuple[PredictionType, ...] = ("response", "probabilities", "parameters", "terms")
-        return (*kinds, "quantile") if any(map(has_quantiles, self.outcomes)) else kinds
+        has_terms = any(fit.predictors.variables() for fit in [*self.states[0], *(fit for _, _, fit in self.logits)])
+        has: dict[PredictionType, bool] = {"terms": has_terms, "quantile": any(map(has_quantiles, self.outcomes))}
+        return ("response", "probabilities", "parameters", *(name for name, is_there in has.items() if is_there))
 
     @property
     def can_simulate(self) -> bool:
@@ -161,8 +162,6 @@ class LatentFit(Refittable):
                     prediction.rows.with_columns(**labels, **({"parameter": pl.lit(parameter)} if parameter else {}))
                 )
                 notices += prediction.warnings
-        if not tables:
-            raise InputError("This fit has no terms but its intercepts.", field="type", code="not_supported")
         return Prediction(
             pl.concat(tables, how="vertical_relaxed").sort("row", maintain_order=True), list(dict.fromkeys(notices))
         )

@@ -31,6 +31,8 @@ _FOLDS = {"cv": 10, "oob": 25}
 class BoostingEstimator(Estimator):
     """Each iteration fits every learner to the gradient of the log-likelihood, and steps along the best."""
 
+    has_errors = False
+
     type: Literal["boosting"]
     iterations: Annotated[int, Field(ge=0, le=100_000)] | None = None
     """With `stop`, the most. Without either, cross-validation stops within 1,000."""

@@ -1,7 +1,7 @@
 """How a regression is estimated: the base of the choices."""
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from core.data import Data
 from core.models.regression.problem import Plan
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 class Estimator(Spec):
     """A subclass has a required field `type: Literal["its_name"]`."""
+
+    has_errors: ClassVar[bool] = True
 
     @property
     def columns(self) -> list[str]:

@@ -60,6 +60,8 @@ class RandomProjection(Spec):
 class PenalizedEstimator(PenaltyChoice, Estimator):
     """Minimises -log-likelihood / n + lambda * penalty on standardised columns, with glmnet's scaling."""
 
+    has_errors = False
+
     type: Literal["penalized"]
     lambda_: _Level | Annotated[dict[str, _Level], Field(min_length=1, max_length=100)] | None = Field(
         default=None, alias="lambda"

@@ -90,7 +90,7 @@ class BoostingRun:
         report.tables["path"] = tidy(iteration=np.arange(1, iterations + 1), **self._labels(learners), deviance=risks)
         df = np.array([*np.ones(len(self.task.columns)), *(block.df for block in booster.learners.blocks)])
         used, counts = np.unique(learners, return_counts=True)
-        reductions = np.bincount(learners, gains, len(df))[used]
+        reductions = np.bincount(learners, gains, len(df))[used].astype(float)
         report.tables["importance"] = importance = tidy(
             **self._labels(used),
             df=df[used],

@@ -13,6 +13,7 @@ from core.estimators.selection.columns import Columns, dense_columns, duplicates
 from core.formula.tree import Name
 from core.likelihoods.rows import RowLikelihood
 from core.likelihoods.survival.cox import CoxLikelihood
+from core.likelihoods.zeros import WithZeros
 from core.linalg.design import Design
 from core.models.regression.problem import Plan, Problem
 from core.result import Notice
@@ -31,7 +32,8 @@ def check_selectable(spec: "RegressionSpec", plan: Plan, estimator: str) -> None
         raise InputError(message, field="covariance")
     if not any(request.parametric.interactions or request.special for request in plan.requests.values()):
         raise InputError(f"The model has no term for the {estimator} estimator to select. Add some to the formula.")
-    if spec.family == "tweedie" and spec.zeros == "hurdle":
+    family = getattr(plan.outcome, "family", None)
+    if isinstance(family, WithZeros) and (family.name, family.form) == ("tweedie", "hurdle"):
         message = (
             f"The {estimator} estimator starts from no terms, where a tweedie without its zeros cannot tell mu from "
             "sigma. Use the family gamma with the hurdle, or tweedie without it."

@@ -67,6 +67,10 @@ class AdaptiveForecastSpec(ModelSpec):
     forgetting: _Forgetting = 0.99
     state_forgetting: _Forgetting = 0.99
 
+    @property
+    def has_errors(self) -> bool:
+        return False
+
     def check(self, schema: Schema) -> None:
         check_numbers(schema, "responses", self.responses)
         check_numbers(schema, "signals", self.signals or ())
