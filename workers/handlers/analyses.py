@@ -1,8 +1,8 @@
 """Analyses: planned, run in chunks by child jobs, and combined once the last child has ended."""
 
-import math
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -23,7 +23,13 @@ from workers.handlers.fits import find_job, finished, load_fitted, run_of
 from workers.work import FannedOut, Finished, Work
 
 _REPLICATES = "replicates"
-_LONGEST_TRIAL_SECONDS, _FAN_OUT_SECONDS = 0.5, 0.15
+_LONGEST_TRIED_REFIT_SECONDS, _TRIAL_SECONDS = 0.5, 0.1
+_FAN_OUT_SECONDS = 0.7
+"""Children's bookkeeping, and another worker's loading of the data and of compiled code."""
+
+
+class _WorthSharingError(BaseException):
+    """Not an `Exception`, so that no solver's fallback swallows it."""
 
 
 def run_analysis(work: Work) -> Finished | FannedOut:
@@ -47,19 +53,22 @@ def _run_if_quick(
     if len(chunks) < 2:
         return [spec.run_chunk(fits, chunk, run_of(work.job, work)) for chunk in chunks]
     fit_jobs = [find_job(work, fit.id) for fit in fits]
-    refit_seconds = sum((each.finished_at - each.started_at).total_seconds() for each in fit_jobs)
-    if len(chunks[0]) * refit_seconds > _LONGEST_TRIAL_SECONDS:
+    if sum((each.finished_at - each.started_at).total_seconds() for each in fit_jobs) > _LONGEST_TRIED_REFIT_SECONDS:
         return None
-    run, parts = replace(run_of(work.job, work), progress=silent), []
-    began, quickest = time.monotonic(), math.inf
-    for done, chunk in enumerate(chunks, 1):
-        start = time.monotonic()
-        parts.append(spec.run_chunk(fits, chunk, run))
-        quickest = min(quickest, time.monotonic() - start)
+    began, parts = time.monotonic(), list[pl.DataFrame]()
+
+    def judge(fraction: float, _: str) -> None:
+        spent, done = time.monotonic() - began, (len(parts) + fraction) / len(chunks)
         # Children would begin again, so what has been done here counts for going on.
-        if quickest * (len(chunks) - done) > _FAN_OUT_SECONDS + 2 * (time.monotonic() - began):
-            return None
-    return parts
+        if spent > _TRIAL_SECONDS and spent * (1 - done) > done * (_FAN_OUT_SECONDS + 2 * spent):
+            raise _WorthSharingError
+
+    run = replace(run_of(work.job, work), progress=judge)
+    with suppress(_WorthSharingError):
+        for chunk in chunks:
+            parts.append(spec.run_chunk(fits, chunk, run))
+        return parts
+    return None
 
 
 def run_chunk(work: Work) -> Finished:

@@ -43,7 +43,7 @@ def test_an_analysis_has_the_life_cycle_and_results_of_a_fit(api, births):
     assert api.get(url).status_code == 404
 
 
-@pytest.mark.parametrize("count", [20, 800], ids=["few enough to run in place", "in child jobs"])
+@pytest.mark.parametrize("count", [20, 6000], ids=["few enough to run in place", "in child jobs"])
 def test_replicates_give_the_librarys_answer(api, births, count):
     fit, asked = api.fit(births, "bwt ~ age + smoke"), {"kind": "bootstrap", "replicates": count, "cluster": "lwt"}
     job = analyse(api, [fit], asked, seed=5).json()
