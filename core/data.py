@@ -51,6 +51,17 @@ class Column:
     """Why no model may use this column, such as a few cells of text among numbers."""
 
 
+def _column_of(dtype: pl.DataType) -> Column | None:
+    if isinstance(dtype, pl.Float64):
+        return _NUMBERS
+    kind = column_type(dtype)
+    return kind and Column(kind, order=dtype.categories.to_list() if isinstance(dtype, pl.Enum) else None)
+
+
+_NUMBERS = Column("number")
+"""Shared, as a table may have many thousands."""
+
+
 @dataclass(frozen=True)
 class Schema:
     """What can be known of a table without its rows. It remembers which columns were asked for."""
@@ -62,10 +73,11 @@ class Schema:
 
     @classmethod
     def of(cls, data: "Data") -> "Schema":
+        frame = data.frame
         columns = {
-            name: Column(kind, order=dtype.categories.to_list() if isinstance(dtype, pl.Enum) else None)
-            for name, dtype in data.frame.schema.items()
-            if (kind := column_type(dtype))
+            name: column
+            for name, dtype in zip(frame.columns, frame.dtypes, strict=True)
+            if (column := _column_of(dtype))
         }
         return cls(columns, len(data), {name: cls.of(Data(frame)) for name, frame in data.extra.items()})
 

@@ -7,7 +7,7 @@ from core.arrays import Indices
 
 MISSING = -1
 _TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)
-_LARGEST_LOOKUP = 4_000_000
+_SMALL_TABLE = 20_000
 
 
 def is_text(dtype: pl.DataType) -> bool:
@@ -25,30 +25,37 @@ def label(value: object) -> str:
 
 def ordered_values(column: pl.Series) -> pl.Series:
     """The distinct values: in an Enum's own order, by value if numbers, else alphabetically without case."""
-    distinct = column.unique()
-    distinct = distinct.drop_nulls() if distinct.has_nulls() else distinct
-    if isinstance(column.dtype, pl.Enum) or not is_text(column.dtype):
-        return distinct.sort()
+    distinct = column.unique().drop_nulls()
+    return distinct[_order(distinct)]
+
+
+def _order(distinct: pl.Series) -> Indices:
+    if isinstance(distinct.dtype, pl.Enum) or not is_text(distinct.dtype):
+        return distinct.arg_sort().to_numpy()
+    text = distinct.cast(pl.String)
     # As in R, "a" comes before "A". Both later sorts are stable.
-    text = distinct.cast(pl.String).sort(descending=True)
-    numbers = text.cast(pl.Float64, strict=False)
-    if numbers.has_nulls():
-        return pl.Series(column.name, sorted(text.to_list(), key=str.lower), pl.String).cast(column.dtype)
-    return text[np.argsort(numbers.to_numpy(), kind="stable")].cast(column.dtype)
+    order, numbers = text.arg_sort(descending=True).to_numpy(), text.cast(pl.Float64, strict=False)
+    if not numbers.has_nulls():
+        return np.asarray(order[np.argsort(numbers.to_numpy()[order], kind="stable")])
+    folded = list(map(str.lower, text[order].to_list()))
+    return np.asarray(order[sorted(range(len(folded)), key=folded.__getitem__)])
 
 
 def encode(column: pl.Series) -> tuple[Indices, list[str]]:
     """Each row's position among the column's ordered labels (`MISSING` for a null), and the labels."""
-    distinct = ordered_values(column)
-    if distinct.is_empty():
+    if column.null_count() == len(column):
         return np.full(len(column), MISSING, np.int32), []
-    if column.dtype == pl.String:
-        values, keys = _physical(column.cast(pl.Enum(distinct))), np.arange(len(distinct))
-    else:
-        values, keys = _physical(column), _physical(distinct)
-    codes = _positions(values, keys)
     if column.has_nulls():
-        codes[column.is_null().to_numpy()] = MISSING
+        codes, is_known = np.full(len(column), MISSING, np.int32), column.is_not_null()
+        codes[is_known.to_numpy()], labels = encode(column.filter(is_known))
+        return codes, labels
+    keys = _small_keys(column)
+    lookup = np.full(int(keys.max()) + 1, MISSING, np.int32)
+    lookup[keys] = np.arange(len(keys), dtype=np.int32)
+    present = np.flatnonzero(lookup >= 0)
+    present = present[_order(column[lookup[present]])]
+    distinct, lookup[present] = column[lookup[present]], np.arange(len(present))
+    codes = lookup.take(keys)
     is_plain = is_text(column.dtype) or column.dtype.is_integer()
     labels = distinct.cast(pl.String).to_list() if is_plain else [label(value) for value in distinct]
     if column.dtype.is_float() and len(merged := list(dict.fromkeys(labels))) < len(labels):
@@ -67,20 +74,12 @@ def recode(codes: Indices, labels: list[str], levels: list[str]) -> Indices:
     return recoded
 
 
-def _physical(column: pl.Series) -> Indices:
-    """A null takes the place of some value that is there."""
-    physical = column.cast(pl.Int8) if column.dtype == pl.Boolean else column
-    physical = physical if physical.dtype.is_numeric() else physical.to_physical()
-    return (physical.fill_null(strategy="min") if physical.has_nulls() else physical).to_numpy()
-
-
-def _positions(values: Indices, keys: Indices) -> Indices:
-    found: Indices
-    if keys.dtype.kind in "iu" and keys.min() >= 0 and keys.max() < _LARGEST_LOOKUP:
-        lookup = np.zeros(int(keys.max()) + 1, np.int32)
-        lookup[keys] = np.arange(len(keys))
-        found = lookup.take(values)
-    else:
-        order = np.argsort(keys).astype(np.int32)
-        found = order[np.searchsorted(keys[order], values)]
-    return found
+def _small_keys(column: pl.Series) -> Indices:
+    """A number from 0 for each row, the same for the same value, and small enough to index a table."""
+    if column.dtype == pl.String:
+        column = column.cast(pl.Enum(column.unique()))
+    numbers = column.cast(pl.Int8) if column.dtype == pl.Boolean else column
+    values = (numbers if numbers.dtype.is_numeric() else numbers.to_physical()).to_numpy()
+    if values.dtype.kind in "iu" and values.min() >= 0 and values.max() < 4 * len(values) + _SMALL_TABLE:
+        return values
+    return np.searchsorted(np.sort(np.unique_values(values)), values)

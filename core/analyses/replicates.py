@@ -1,7 +1,9 @@
 """Running replicates in chunks, and accounting for those that fail."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -12,6 +14,7 @@ from core.errors import FitError
 from core.progress import Run
 from core.result import Notice
 
+_Found = TypeVar("_Found")
 _MOST_CHUNKS = 64
 _ROWS_IN_A_CHUNK = 100_000
 _LARGEST_FAILED_SHARE = 0.5
@@ -22,6 +25,17 @@ def chunked(n_replicates: int, n_rows: int) -> list[range]:
     size = max(_ROWS_IN_A_CHUNK // max(n_rows, 1000), -(-n_replicates // _MOST_CHUNKS), 1)
     size = min(size, max(n_replicates // 8, 1))
     return [range(start, min(start + size, n_replicates)) for start in range(0, n_replicates, size)]
+
+
+def in_batches(batch: Callable[[range], Sequence[_Found]], chunk: range, size: int) -> Callable[[int], _Found]:
+    """A replicate's entry by its index, from a function that works on `size` of them at once."""
+    latest = lru_cache(maxsize=1)(batch)
+
+    def entry(index: int) -> _Found:
+        before, at = divmod(index - chunk.start, size)
+        return latest(chunk[before * size :][:size])[at]
+
+    return entry
 
 
 def each_replicate(

@@ -50,7 +50,7 @@ def sandwich(
     groups = np.arange(design.n_rows) if clusters is None else clusters
     roots = np.sqrt(np.broadcast_to(inflation, int(groups.max()) + 1))[:, None]
     if isinstance(likelihood, RowLikelihood) and design.large_factor and (penalty.rows == penalty.columns).all():
-        sums = design.raw_grouped_sums(likelihood.slopes(predictors)[1], groups) @ design.transform.to_sparse()
+        sums = design.raw.grouped_sums(likelihood.slopes(predictors)[1], groups) @ design.transform.to_sparse()
         shape = len(penalty.rows), design.size
         allowance = sparse.csr_array((np.sqrt(penalty.values), (np.arange(shape[0]), penalty.rows)), shape=shape)
         return SandwichedInverse.of(bread, sparse.vstack([sums * roots, allowance], format="csr"), design.levels)

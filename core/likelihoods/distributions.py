@@ -49,9 +49,6 @@ class OwnDistribution(ABC):
     def sf(self, y: Vector) -> Vector:
         return self.tails(y)[1]
 
-    def isf(self, probability: Vector | float) -> Vector:
-        return self.ppf(1 - probability)
-
     def rvs(self, size: int, random_state: np.random.Generator) -> Vector:
         return self.ppf(random_state.random(size))
 

@@ -70,7 +70,7 @@ class Family(Storable, ABC):
     weights_are_precisions: ClassVar[bool] = False
     mean_is_mu: ClassVar[bool] = True
     has_log_cdf: ClassVar[bool] = False
-    """Whether it has `log_tails`, `log_cdf` and `log_sf`, which censoring and copulas need."""
+    """Whether it has `log_tails`, which censoring and copulas need."""
     rates: ClassVar[Sequence[str]] = ("mu",)
     """The parameters that an exposure always scales."""
     is_circular: ClassVar[bool] = False
@@ -98,9 +98,6 @@ class Family(Storable, ABC):
     def log_tails(self, y: Array, *predictors: Any) -> tuple[Array, Array]:
         """log P(Y <= y) and log P(Y > y), for JAX, from the predictors that `log_density` takes."""
         raise TypeError(f"{self.name} has no differentiable distribution function")
-
-    def log_cdf(self, y: Array, *predictors: Array) -> Array:
-        return self.log_tails(y, *predictors)[0]
 
     def log_sf(self, y: Array, *predictors: Array) -> Array:
         return self.log_tails(y, *predictors)[1]

@@ -113,13 +113,16 @@ def eliminate(starts: Indices, columns: Indices, border: Matrix, inverses: Matri
 def reduce(starts: Indices, columns: Indices, solved: Matrix, right: Matrix, out: Matrix) -> None:
     """out += K' R."""
     size = solved.shape[1]
-    for k in range(right.shape[1]):
-        for g in range(len(starts) - 1):
-            for at in range(np.uint64(starts[g]), np.uint64(starts[g + 1])):
-                total = 0.0
-                for i in range(size):
-                    total += solved[at, i] * right[g * size + i, k]
-                out[np.uint64(columns[at]), k] += total
+    for g in range(len(starts) - 1):
+        for at in range(np.uint64(starts[g]), np.uint64(starts[g + 1])):
+            column = np.uint64(columns[at])
+            for i in range(size):
+                factor, row = solved[at, i], np.uint64(g * size + i)
+                if right.shape[1] == 1:
+                    out[column, 0] += factor * right[row, 0]
+                else:
+                    for k in range(right.shape[1]):
+                        out[column, k] += factor * right[row, k]
 
 
 @kernel
@@ -129,8 +132,8 @@ def finish(
     """A^-1 R - K Y."""
     size = solved.shape[1]
     out = np.empty_like(right)
-    for k in range(right.shape[1]):
-        for g in range(len(inverses)):
+    for g in range(len(inverses)):
+        for k in range(right.shape[1]):
             for i in range(size):
                 total = 0.0
                 for j in range(size):

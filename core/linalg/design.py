@@ -104,14 +104,7 @@ class Design:
 
     def grouped_sums(self, vectors: Matrix, groups: Indices) -> Matrix:
         """`multiply_transposed` within each group of rows, of shape (groups, coefficients)."""
-        return self.transform.from_raw(self.raw_grouped_sums(vectors, groups).toarray().T).T
-
-    def raw_grouped_sums(self, vectors: Matrix, groups: Indices) -> sparse.csr_array:
-        shape, rows = (int(groups.max()) + 1, self.n_rows), np.arange(self.n_rows)
-        sums = [sparse.csr_array((vector, (groups, rows)), shape=shape) for vector in vectors]
-        return sum(
-            (each @ self.raw.to_sparse(at) for at, each in enumerate(sums[1:], 1)), sums[0] @ self.raw.to_sparse(0)
-        )
+        return self.transform.from_raw(self.raw.grouped_sums(vectors, groups).toarray().T).T
 
     def to_sparse(self, predictor: int = 0) -> sparse.csr_array:
         return self.raw.to_sparse(predictor) @ self.transform.to_sparse()

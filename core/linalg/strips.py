@@ -12,7 +12,7 @@ from scipy import sparse
 
 from core.arrays import Indices, Matrix, Vector
 from core.linalg import kernels
-from core.numerics.threads import chunks, in_parallel, lanes
+from core.numerics.threads import CHUNK_ROWS, chunks, in_parallel, lanes
 
 _NARROWEST_FOR_BLAS = 5
 _ENTRIES_IN_CACHE = 32_768
@@ -109,6 +109,20 @@ class StripMatrix:
 
         return _total(in_parallel(run, lanes(self.n_rows)))
 
+    def grouped_sums(self, vectors: Matrix, groups: Indices) -> sparse.csr_array:
+        """`multiply_transposed` within each group of rows, of shape (groups, columns)."""
+        count, each_row = int(groups.max()) + 1, np.arange(self.n_rows + 1, dtype=np.int32)
+        summing = [sparse.csc_array((vector, groups, each_row), shape=(count, self.n_rows)) for vector in vectors]
+
+        def run(strip: Strip) -> sparse.csr_array:
+            if not strip.is_dense:
+                return sparse.csr_array(summing[strip.predictor].tocsr() @ strip.to_sparse(self.n_columns))
+            sums = Strip.dense(summing[strip.predictor] @ strip.values, first=strip.first)
+            return sums.to_sparse(self.n_columns)
+
+        parts = in_parallel(run, self.strips) if self.n_rows > CHUNK_ROWS else map(run, self.strips)
+        return sum(parts, sparse.csr_array((count, self.n_columns)))
+
     def cross_product(self, weights: Matrix) -> Matrix:
         """The sum over a and b of X_a' diag(weights[a, b]) X_b, for symmetric weights of shape (K, K, n)."""
         size = self.n_columns
@@ -162,8 +176,11 @@ class StripMatrix:
         if not own:
             return sparse.csr_array((self.n_rows, self.n_columns))
         values = np.hstack([strip.values for strip in own])
-        columns = np.hstack([strip.start[:, None] + (strip.first + np.arange(strip.width)) for strip in own])
-        row_starts = np.arange(self.n_rows + 1) * values.shape[1]
+        index = np.int32 if values.size < 2**31 else np.int64
+        columns = np.hstack(
+            [strip.start[:, None] + (strip.first + np.arange(strip.width, dtype=index)) for strip in own]
+        )
+        row_starts = np.arange(self.n_rows + 1, dtype=index) * values.shape[1]
         return sparse.csr_array((values.ravel(), columns.ravel(), row_starts), shape=(self.n_rows, self.n_columns))
 
     @cached_property

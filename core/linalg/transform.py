@@ -28,7 +28,8 @@ class BlockTransform:
             self.n_raw, self.size = self.n_raw + n_raw, self.size + size
         self.is_identity = all(isinstance(block, int) for block in blocks)
         self._merged: Matrix | None = None
-        if self.n_raw <= _LARGEST_MERGED:
+        self.is_small = self.n_raw <= _LARGEST_MERGED
+        if self.is_small:
             self._merged = self.to_raw(np.eye(self.size))
 
     def to_raw(self, coefficients: Matrix) -> Matrix:

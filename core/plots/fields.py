@@ -67,7 +67,8 @@ def as_labels(column: pl.Series) -> pl.Series:
     """Text of a bounded length. Labels that differ stay different."""
     if column.dtype.is_float():
         column = column.cast(pl.String).str.strip_suffix(".0")
-    column = column.cast(pl.String).fill_null("(missing)")
+    column = column.cast(pl.String)
+    column = column.fill_null("(missing)") if column.has_nulls() else column
     if column.str.len_chars().to_numpy().max(initial=0) <= _LONGEST_LABEL:
         return column
     long = column.filter(column.str.len_chars() > _LONGEST_LABEL).unique(maintain_order=True)
@@ -76,14 +77,15 @@ def as_labels(column: pl.Series) -> pl.Series:
 
 def positions(column: pl.Series) -> Vector:
     """Numbers that place each value along its axis."""
-    placed = column.to_physical() if column.dtype.is_numeric() or column.dtype.is_temporal() else column.rank("dense")
-    return np.asarray(placed.to_numpy(), float)
+    if not column.dtype.is_numeric():
+        column = column.to_physical() if column.dtype.is_temporal() else column.rank("dense")
+    return np.asarray(column.to_numpy(), float)
 
 
 def values(frame: pl.DataFrame) -> dict[str, Any]:
     """Inline data, with no more digits than a picture can show."""
-    columns = [_compact(column) for column in frame]
-    return {"values": pl.DataFrame(columns).to_dicts()}
+    names, columns = frame.columns, [_compact(column).to_list() for column in frame]
+    return {"values": [dict(zip(names, row, strict=False)) for row in zip(*columns, strict=True)]}
 
 
 def _compact(column: pl.Series) -> pl.Series:
@@ -91,7 +93,7 @@ def _compact(column: pl.Series) -> pl.Series:
         return column.cast(pl.Datetime("ms")).to_physical()
     if not column.dtype.is_numeric():
         return as_labels(column)
-    known = column.drop_nulls().to_numpy()
+    known = (column.drop_nulls() if column.has_nulls() else column).to_numpy()
     # Values far from zero that differ little need more digits than their size suggests.
     spread = np.ptp(known) if len(known) else 0
     extra = int(np.log10(max(np.abs(known).max() / spread, 1))) if spread else 0

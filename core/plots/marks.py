@@ -37,7 +37,7 @@ def lines(
     frame, notes = _first_groups(drawable(table, ["x", "y"], x=x, y=y, lo=lower, hi=upper, g=group))
     curves = frame.partition_by("g", maintain_order=True) if group and len(frame) else [frame]
     if frame["x"].dtype.is_numeric() or frame["x"].dtype.is_temporal():
-        curves = [curve.sort("x", maintain_order=True) for curve in curves]
+        curves = [curve if curve["x"].is_sorted() else curve.sort("x", maintain_order=True) for curve in curves]
     most = MOST_POINTS // len(curves)
     frame = pl.concat(curve[along_curve(positions(curve["x"]), positions(curve["y"]), most)] for curve in curves)
     encoding = _encodings(frame, x=x, y=y) | _colours(frame, group)

@@ -6,6 +6,7 @@ from scipy import special
 
 from core.arrays import Indices, Vector
 from core.numerics.roc import area_under_roc, roc_curve
+from core.numerics.wald import critical_value
 from core.plots.compose import layer
 from core.plots.fields import Axis
 from core.plots.marks import bars, diagonal, lines, points, reference_line
@@ -89,7 +90,7 @@ def calibration_plot(
     bins = equal_bins(chances, trials, int(np.clip(trials.sum() // 20, 3, 10)))
     totals = np.maximum(np.bincount(bins, trials), 1e-300)
     predicted, share = np.bincount(bins, chances * trials) / totals, np.bincount(bins, successes) / totals
-    pull = special.ndtri((1 + level) / 2) ** 2 / totals
+    pull = critical_value(level) ** 2 / totals
     centre, margin = (share + pull / 2) / (1 + pull), np.sqrt(pull * (share * (1 - share) + pull / 4)) / (1 + pull)
     table = pl.DataFrame({"x": predicted, "y": share, "lower": centre - margin, "upper": centre + margin})
     cloud = points(table, Axis("x", "Predicted probability"), Axis("y", "Observed share"), bars=("lower", "upper"))

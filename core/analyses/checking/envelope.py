@@ -10,9 +10,9 @@ from scipy import special
 
 from core.analyses.analysis import AnalysisSpec, FinishedFit, FitSummary, joined
 from core.analyses.comparison.comparability import require_same_observations, require_same_summaries
-from core.analyses.regressions import observations_of, simulator
+from core.analyses.regressions import observations_of, regression_of
 from core.analyses.replicates import Tally, chunked, each_replicate
-from core.analyses.resampling.quick_refits import QuickRefits
+from core.analyses.resampling.quick_refits import QuickRefits, simulated_replicates
 from core.arrays import Vector
 from core.data import Data, Schema
 from core.errors import FitError, InputError
@@ -90,13 +90,13 @@ class EnvelopeAnalysis(AnalysisSpec):
 
     def _simulated(self, fit: FinishedFit, chunk: range, run: Run) -> pl.DataFrame:
         data = observations_of(fit, to_simulate=True)
-        simulate, quick = simulator(fit.fitted, data), QuickRefits.of(fit, data)
+        simulate = simulated_replicates(fit.fitted, data, QuickRefits.of(fit, data), chunk, run)
 
         def replicate(index: int) -> dict[str, Vector]:
-            generator = run.generator(index)
-            drawn, inner = simulate(generator), Run(int(generator.integers(2**53)), diagnose=False)
-            if quick and (at := quick.to_responses(drawn)):
-                sizes = _sorted(quick.fit.outcome.observations(at, inner.generator())["quantile_residual"])
+            drawn, seed, at = simulate(index)
+            inner = Run(seed, diagnose=False)
+            if at:
+                sizes = _sorted(regression_of(fit).outcome.observations(at, inner.generator())["quantile_residual"])
             else:
                 sizes = _sorted_sizes(fit.fitted.refit(drawn, inner).fitted or Fitted(), drawn, inner)
             if len(sizes) != len(drawn):

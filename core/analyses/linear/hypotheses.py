@@ -10,7 +10,7 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
 
 from core.analyses.linear.fixed_part import FixedBlock, fixed_width
-from core.arrays import Mask
+from core.arrays import Indices, Mask
 from core.errors import InputError
 from core.numerics.threads import chunks
 from core.terms.fixed import FixedTerm, Variable
@@ -51,7 +51,7 @@ def _are_determined(pairs: Sequence[tuple[FixedBlock, Sequence[sparse.csr_array]
 
 
 def _stacked(parts: Sequence[sparse.csr_array]) -> sparse.csr_array:
-    rows = sparse.csr_array(sparse.vstack(parts))
+    rows = sparse.csr_array(sparse.vstack(parts)) if len(parts) > 1 else parts[0]
     rows.eliminate_zeros()
     return rows
 
@@ -73,11 +73,16 @@ def _constraints(block: FixedBlock, dropped: Mask) -> sparse.csr_array:
     """What is lost with these columns. An aliased column that stays can stand in for some of them."""
     lost = np.flatnonzero(dropped & block.term.kept)
     stand_ins = block.aliases[np.ix_(lost, ~dropped[block.is_aliased])]
-    units, is_replaced = sparse.eye_array(len(dropped), format="csr"), stand_ins.any(axis=1)
-    if not is_replaced.any():
-        return sparse.csr_array(units[lost])
+    if not (is_replaced := stand_ins.any(axis=1)).any():
+        return _unit_rows(lost, len(dropped))
     combinations = sparse.csr_array(linalg.null_space(stand_ins[is_replaced].T, rcond=1e-9).T)
-    return _stacked([units[lost[~is_replaced]], combinations @ units[lost[is_replaced]]])
+    kept, replaced = (_unit_rows(each, len(dropped)) for each in (lost[~is_replaced], lost[is_replaced]))
+    return _stacked([kept, combinations @ replaced])
+
+
+def _unit_rows(indices: Indices, width: int) -> sparse.csr_array:
+    """Those rows of the identity."""
+    return sparse.csr_array((np.ones(len(indices)), indices, np.arange(len(indices) + 1)), shape=(len(indices), width))
 
 
 def _to_sum_coding(block: FixedBlock) -> sparse.csr_array:

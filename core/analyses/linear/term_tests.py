@@ -96,7 +96,8 @@ class LikelihoodRatios:
         if not (df := hypothesis.tested.shape[0]):
             return Test("likelihood_ratio", df, np.nan, np.nan, np.nan)
         larger = self._maximum(hypothesis.assumed) if hypothesis.assumed.shape[0] else self._unconstrained
-        smaller = self._maximum(sparse.csr_array(sparse.vstack([hypothesis.assumed, hypothesis.tested])))
+        both = sparse.vstack([hypothesis.assumed, hypothesis.tested]) if hypothesis.assumed.nnz else hypothesis.tested
+        smaller = self._maximum(sparse.csr_array(both))
         statistic = max(2 * (larger - smaller) / self.fit.phi, 0)
         return Test("likelihood_ratio", df, np.nan, statistic, float(special.chdtrc(df, statistic)))
 
@@ -108,28 +109,39 @@ class LikelihoodRatios:
     def _lengths(self) -> Vector:
         return np.sqrt(self.design.gram.diagonal())
 
+    @cached_property
+    def _to_raw(self) -> Matrix | sparse.csc_array:
+        transform = self.design.transform
+        return transform.to_raw(np.eye(transform.size)) if transform.is_small else transform.to_sparse().tocsc()
+
+    @cached_property
+    def _rough(self) -> Matrix:
+        """Where refits start. A separated fit's predictors are too far out to serve."""
+        return self.likelihood.start() if self.fit.undetermined else self.design.predictors(self.fit.coefficients)
+
     def _constrained(self, constraints: sparse.csr_array) -> Design:
         """Coefficients that no constraint reads stay as they are, so that a large factor is still eliminated."""
         is_single = np.diff(constraints.indptr) == 1
-        zeroed, joint = constraints[is_single].indices, constraints[~is_single]
-        mixed = np.setdiff1d(joint.indices, zeroed)
-        plain: Indices = np.setdiff1d(np.arange(self.design.size), np.append(zeroed, mixed))
-        scaled = joint[:, mixed].toarray() / self._lengths[mixed]
-        free = linalg.qr((scaled / np.linalg.norm(scaled, axis=1, keepdims=True)).T)[0][:, len(scaled) :]
-        raw = self.design.transform.to_sparse()
-        block = sparse.hstack([raw[:, plain], sparse.csr_array(raw[:, mixed] @ (free / self._lengths[mixed, None]))])
+        zeroed = constraints.indices[constraints.indptr[:-1][is_single]]
+        mixed = np.setdiff1d(constraints.indices, zeroed)
+        plain: Indices = np.delete(np.arange(self.design.size), np.append(zeroed, mixed))
+        block = self._to_raw[:, plain]
+        if len(mixed):
+            scaled = constraints[~is_single][:, mixed].toarray() / self._lengths[mixed]
+            free = linalg.qr((scaled / np.linalg.norm(scaled, axis=1, keepdims=True)).T)[0][:, len(scaled) :]
+            moved = self._to_raw[:, mixed] @ (free / self._lengths[mixed, None])
+            block = sparse.hstack([sparse.csc_array(block), sparse.csc_array(moved)])
         factor = None if np.isin(self.design.levels, mixed).any() else self.design.large_factor
         factor = factor and factor._replace(coefficients=np.flatnonzero(np.isin(plain, factor.coefficients)))
-        return replace(self.design, transform=BlockTransform([sparse.csr_array(block)]), large_factor=factor)
+        block = block if isinstance(block, np.ndarray) else sparse.csr_array(block)
+        return replace(self.design, transform=BlockTransform([block]), large_factor=factor)
 
     def _maximum(self, constraints: sparse.csr_array) -> float:
         design = self._constrained(constraints)
         objective = self.likelihood.objective(design)
         if not design.size:
             return objective.at(np.zeros(0)).value
-        mode = maximise(
-            objective, starting_point(objective, self.likelihood.start(), design, Penalties(design.size, []))
-        )
+        mode = maximise(objective, starting_point(objective, self._rough, design, Penalties(design.size, [])))
         if not mode.converged:
             raise NotConvergedError("A model without one of the terms did not converge. Use the test 'wald'.")
         return mode.value

@@ -11,6 +11,7 @@ from core.arrays import Indices, Matrix, Vector
 from core.linalg.strips import StripMatrix
 from core.models.regression.fitted import RegressionFit
 from core.models.regression.outcomes.outcome import Evaluated
+from core.numerics.quadrature import normal_rule
 
 _REACH, _FINEST, _SOBOL_POINTS = 6.0, 0.05, 128
 MILD, _FEW_NODES = 0.4, 5
@@ -57,8 +58,8 @@ class Mixture:
             yield 1.0, centre
             return
         if len(varying) == 1 and self.sharpness <= MILD:
-            points, weights = special.roots_hermitenorm(_FEW_NODES)
-            points, weights = points[:, None], weights / weights.sum()
+            points, weights = normal_rule(_FEW_NODES)
+            points = points[:, None]
         elif len(varying) == 1:
             spacing = float(np.clip(0.7 / max(self.sharpness, 1e-9), _FINEST, 1.1))
             points = spacing * np.arange(-(_REACH // spacing), _REACH // spacing + 1)[:, None]

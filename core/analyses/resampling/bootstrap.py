@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from typing import Literal, Self
 
 import numpy as np
@@ -11,11 +10,11 @@ from pydantic import Field, model_validator
 
 from core.analyses.analysis import AnalysisSpec, FinishedFit, FitSummary
 from core.analyses.linear.estimates import with_ratios
-from core.analyses.regressions import observations_of, simulator
-from core.analyses.replicates import Tally, chunked, each_replicate
-from core.analyses.resampling.quick_refits import LOST_LEVEL, SEPARATED, QuickRefits
+from core.analyses.regressions import observations_of, refuse_fixed_groups
+from core.analyses.replicates import Tally, chunked, each_replicate, in_batches
+from core.analyses.resampling.quick_refits import LOST_LEVEL, SEPARATED, QuickRefits, Replicate, simulated_replicates
 from core.analyses.resampling.resampler import Resampler
-from core.arrays import Indices, Matrix, Vector
+from core.arrays import Matrix, Vector
 from core.data import Schema
 from core.errors import FitError, InputError, blaming
 from core.numerics.monte_carlo import central
@@ -73,6 +72,8 @@ class BootstrapAnalysis(AnalysisSpec):
         if self.cluster:
             with blaming("cluster"):
                 schemas[0].use(self.cluster)
+        if self.method in (None, "clusters"):
+            refuse_fixed_groups(fits[0], schemas[0], self.cluster, "Use the method 'parametric'.")
 
     def plan(self, fits: Sequence[FinishedFit], run: Run) -> Sequence[range]:
         fit = fits[0]
@@ -124,14 +125,18 @@ class BootstrapAnalysis(AnalysisSpec):
         resampler, originals = Resampler(fit, data, self._cluster(fit)), _estimated(fit.table, fit.tables)
         quick = QuickRefits.of(fit, data) if list(originals) == ["coefficients"] else None
         if quick and self.method != "parametric":
-            return _in_batches(quick, resampler, chunk, run)
-        draw = simulator(fit.fitted, data) if self.method == "parametric" else resampler.resample
+            return _quickly(quick, resampler, chunk, run)
+
+        def resampled(index: int) -> Replicate:
+            return Replicate(resampler.resample(generator := run.generator(index)), int(generator.integers(2**53)))
+
+        draw = simulated_replicates(fit.fitted, data, quick, chunk, run) if self.method == "parametric" else resampled
 
         def estimate(index: int) -> Vector:
-            drawn = draw(generator := run.generator(index))
-            if quick and (refitted := quick.to_responses(drawn)):
+            drawn, seed, refitted = draw(index)
+            if quick and refitted:
                 return quick.reported(refitted.coefficients)
-            result = fit.fitted.refit(drawn, replace(run.inner(), seed=int(generator.integers(2**53))))
+            result = fit.fitted.refit(drawn, replace(run.inner(), seed=seed))
             codes = {warning.code for warning in result.warnings}
             if "separation" in codes:
                 raise FitError(SEPARATED)
@@ -181,18 +186,12 @@ class BootstrapAnalysis(AnalysisSpec):
         return [f"{drawn}, and the intervals are {self.interval} ones."], warnings
 
 
-def _in_batches(quick: QuickRefits, resampler: Resampler, chunk: range, run: Run) -> Callable[[int], Vector]:
-    @lru_cache(maxsize=1)
-    def batch(first: int) -> tuple[list[Indices], list[Vector | None]]:
-        draws = [resampler.draw(run.generator(index))[0] for index in chunk[first : first + quick.batch_size]]
-        return draws, quick.together(draws)
+def _quickly(quick: QuickRefits, resampler: Resampler, chunk: range, run: Run) -> Callable[[int], Vector]:
+    def batch(indices: range) -> list[Callable[[], Vector]]:
+        return quick.to_rows([resampler.draw(run.generator(index))[0] for index in indices])
 
-    def estimate(index: int) -> Vector:
-        at = (index - chunk.start) % quick.batch_size
-        draws, settled = batch(index - chunk.start - at)
-        return quick.reported(quick.alone(draws[at]) if (found := settled[at]) is None else found)
-
-    return estimate
+    refit = in_batches(batch, chunk, quick.batch_size)
+    return lambda index: quick.reported(refit(index)())
 
 
 def _estimated(table: Callable[[str], pl.DataFrame], names: Sequence[str]) -> Mapping[str, pl.DataFrame]:

@@ -1,5 +1,6 @@
 """Out-of-sample scores from refits that each leave some rows out."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, Self
@@ -10,7 +11,7 @@ from pydantic import Field, model_validator
 
 from core import levels
 from core.analyses.analysis import AnalysisSpec, FinishedFit, FitSummary, joined, use_as_time
-from core.analyses.regressions import observations_of
+from core.analyses.regressions import observations_of, refuse_fixed_groups
 from core.analyses.replicates import Tally, chunked, each_replicate
 from core.analyses.resampling.held_out import predictable, row_scores
 from core.arrays import Indices
@@ -70,6 +71,8 @@ class CrossValidationAnalysis(AnalysisSpec):
             if self.group:
                 schemas[0].use(self.group)
         use_as_time(schemas[0], self.time)
+        if not self.time and self.method != "k_fold":
+            refuse_fixed_groups(fits[0], schemas[0], self.group, "Use the method 'k_fold'.")
 
     def plan(self, fits: Sequence[FinishedFit], run: Run) -> Sequence[range]:
         data = observations_of(fits[0])
@@ -165,17 +168,18 @@ class CrossValidationAnalysis(AnalysisSpec):
 def _measures(rows: pl.DataFrame) -> dict[str, float]:
     """Means over observations. A log score is the mean log density, so higher is better."""
 
-    def mean(values: pl.Expr, weights: pl.Expr) -> float:
-        return float(rows.select((values * weights).sum() / weights.filter(values.is_not_null()).sum()).item())
+    def mean(values: pl.Series, weights: pl.Series) -> float:
+        known = float(weights.filter(values.is_not_null()).sum() if values.has_nulls() else weights.sum())
+        return float((values * weights).sum()) / known if known else math.nan
 
-    weight = pl.col("weight")
-    trials = weight * pl.col("trials") if "trials" in rows else weight
-    found = {name: mean(pl.col(name), weight if name == "log_score" else trials) for name in _AVERAGED if name in rows}
+    weight = rows["weight"]
+    trials = weight * rows["trials"] if "trials" in rows else weight
+    found = {name: mean(rows[name], weight if name == "log_score" else trials) for name in _AVERAGED if name in rows}
     if "trials" in rows:
         found["auc"] = area_under_roc(*_binary(rows))
     elif "prediction" in rows:
-        error = pl.col("observed") - pl.col("prediction")
-        found |= {"rmse": mean(error**2, weight) ** 0.5, "mae": mean(error.abs(), weight)}
+        error = rows["observed"] - rows["prediction"]
+        found |= {"rmse": mean(error * error, weight) ** 0.5, "mae": mean(error.abs(), weight)}
     return found
 
 

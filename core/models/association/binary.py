@@ -18,6 +18,7 @@ from core.models.quantile.columns import dense
 from core.models.quantile.linear import LinearFormula, LinearPart
 from core.models.refittable import Refittable
 from core.models.regression.outcomes.predictions import prediction_rows
+from core.numerics.criteria import information_criteria
 from core.numerics.wald import interval, wald_columns
 from core.progress import Run
 from core.result import Capability, Notice, Prediction, PredictionOptions, PredictionType, Result, tidy
@@ -111,10 +112,7 @@ class ScaledBinarySpec(ModelSpec):
             "n": len(y),
             "n_dropped": frame.n_dropped,
             "deviance": fit.deviance,
-            "log_likelihood": -fit.deviance / 2,
-            "edf": edf,
-            "aic": fit.deviance + 2 * edf,
-            "bic": fit.deviance + np.log(weights.sum()) * edf,
+            **information_criteria(-fit.deviance / 2, edf, weights.sum()),
             "proportion": centre,
         }
         link = DivergenceLink(power.value, centre)

@@ -13,6 +13,7 @@ from scipy import optimize, special
 
 from core.arrays import Vector
 from core.errors import NotConvergedError
+from core.numerics.criteria import information_criteria
 from core.plots import marks
 from core.plots.compose import layer
 from core.plots.fields import Axis
@@ -100,10 +101,7 @@ def goodness_of_fit(counts: Vector, fitted: Vector, df: int) -> tuple[dict[str, 
         "pearson": float(np.sum(np.square(counts - fitted)[is_used] / fitted[is_used])),
         "df": df,
         "p_value": special.chdtrc(df, deviance) if df > 0 else np.nan,
-        "log_likelihood": value,
-        "edf": edf,
-        "aic": 2 * (edf - value),
-        "bic": np.log(total) * edf - 2 * value,
+        **information_criteria(value, edf, total),
     }
     message = "Over a fifth of the cells expect under 5 counts, so the test of fit is only approximate."
     return statistics, [Notice("sparse_table", message)] if np.mean(fitted[is_used] < 5) > 0.2 else []

@@ -15,6 +15,7 @@ from core.models.curves.fitted import NonlinearFit, inputs_of
 from core.models.curves.inverse import invert
 from core.models.curves.least_squares import Solution
 from core.models.curves.library import POSITIVE, NamedCurve
+from core.numerics.criteria import information_criteria
 from core.numerics.wald import interval, wald_columns
 from core.progress import Run
 from core.result import Notice, Result, tidy
@@ -42,10 +43,7 @@ def curve_result(
     statistics = {
         "n": len(y),
         "n_dropped": frame.n_dropped,
-        "log_likelihood": log_likelihood,
-        "edf": size + 1,
-        "aic": 2 * (size + 1 - log_likelihood),
-        "bic": np.log(len(y)) * (size + 1) - 2 * log_likelihood,
+        **information_criteria(log_likelihood, size + 1, len(y)),
         "deviance": solution.loss,
         "sigma": fit.sigma,
         "r_squared": 1 - solution.loss / total if total else np.nan,

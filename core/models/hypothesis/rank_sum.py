@@ -3,6 +3,7 @@
 from typing import Literal
 
 import numpy as np
+import polars as pl
 from scipy import special
 
 from core.arrays import Indices, Vector
@@ -67,7 +68,7 @@ class RankSumTestSpec(ModelSpec):
         found = {"statistic": doubled_u / 2, "superiority": doubled_u / 2 / pairs, **found}
         counts = np.array([np.bincount(places[codes == code], minlength=len(ties)) for code in (0, 1)])
         shares = (counts.cumsum(axis=1) / sizes[:, None]).ravel()
-        curves = tidy(value=np.tile(distinct, 2), share=shares, group=np.repeat(labels, len(ties)))
+        curves = tidy(value=np.tile(distinct, 2), share=shares, group=pl.Series(labels)[np.repeat([0, 1], len(ties))])
         medians = [float(np.median(y[codes == code])) for code in (0, 1)]
         axes = Axis("value", self.response), Axis("share", "Share at or below")
         group = Axis("group", self.group)

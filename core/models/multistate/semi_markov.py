@@ -22,6 +22,7 @@ from core.models.regression.censored.spells import SurvivalReader
 from core.models.regression.response_model import LevelName
 from core.models.survival.curves import log_interval
 from core.models.survival.grouped import CurvesFit, CurvesSpec, Times
+from core.numerics.criteria import information_criteria
 from core.numerics.special import log_one_minus_exp
 from core.numerics.wald import probability_interval
 from core.plots import marks
@@ -106,8 +107,7 @@ class SemiMarkovSpec(HistoryColumns, CurvesSpec):
         statistics = {
             "n": len(frame),
             "n_dropped": frame.n_dropped,
-            "log_likelihood": value,
-            "aic": 2 * (len(logs) - value),
+            **information_criteria(value, len(logs), len(frame)),
         }
         fitted = CurvesFit(self, ("transition_function",))
         return Result(statistics, tables, frame.warnings, likelihood_type="full", fitted=fitted)

@@ -18,6 +18,7 @@ from core.models.quantile.columns import dense
 from core.models.quantile.errors import Spread
 from core.models.quantile.linear import LinearFormula, LinearRows, Probabilities
 from core.models.quantile.report import OneCurve, run_of_part, separate_curves, term_rows
+from core.numerics.criteria import information_criteria
 from core.numerics.wald import interval, wald_columns
 from core.progress import Run
 from core.result import Notice, Result, tidy
@@ -66,8 +67,7 @@ class SegmentedSpec(ModelSpec):
         if self.probabilities or not loss:
             return Result(statistics, tables, warnings, fitted=fit)
         value = np.log(rows.scales).sum() - n_rows * (np.log(2 * np.pi * loss / n_rows) + 1) / 2
-        statistics |= {"edf": edf + 1, "log_likelihood": value, "sigma": np.sqrt(loss / fit.df)}
-        statistics |= {"aic": 2 * (edf + 1 - value), "bic": np.log(n_rows) * (edf + 1) - 2 * value}
+        statistics |= {**information_criteria(value, edf + 1, n_rows), "sigma": np.sqrt(loss / fit.df)}
         return Result(statistics, tables, warnings, likelihood_type="full", fitted=fit)
 
     def _bent(self, formula: LinearFormula) -> Node:

@@ -25,6 +25,7 @@ from core.models.relational.goodness_of_fit import goodness_of_fit
 from core.models.relational.network import NODE, CovariateTable, Network
 from core.models.relational.sampling import RiskSampler, Stratum
 from core.models.relational.statistics import Dyads, Statistic, with_statistics_named
+from core.numerics.criteria import aic_and_bic
 from core.progress import Run
 from core.result import Notice, Result
 from core.spec import ColumnName, DatasetName, FormulaText, Source
@@ -64,6 +65,7 @@ class RelationalEventSpec(ModelSpec):
         'is 0, to be multiplied by the type "binary".',
         "Controls are drawn with replacement from the whole risk set, the event's own pair included.",
     )
+    predicts_own_rows = False
 
     kind: Literal["relational_event"]
     formula: FormulaText = Field(examples=['~ inertia + reciprocity("decay", 7) + distance + (1|sender)'])
@@ -148,7 +150,7 @@ class RelationalEventSpec(ModelSpec):
         )
         fit, count = cast("RegressionFit", result.fitted), int(rows.frame[IS_CASE].sum())
         statistics = {**result.statistics, "n": count, "n_dropped": events.n_dropped, "risk_set_rows": len(rows)}
-        statistics["bic"] = (statistics["aic"] or 0) + (np.log(count) - 2) * (statistics["n_parameters"] or 0)
+        statistics |= aic_and_bic(statistics["log_likelihood"] or 0, statistics["n_parameters"] or 0, count)
         result = replace(
             result,
             statistics=statistics,

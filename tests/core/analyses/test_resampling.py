@@ -180,11 +180,12 @@ def test_a_scaled_binary_fits_counted_rows_are_resampled_as_observations():
     assert result.tables["coefficients"]["std_error"][1] == pytest.approx(np.sqrt((1 / data["n"]).sum()), rel=0.3)
 
 
+@pytest.mark.parametrize("count", [1, 3])
 @pytest.mark.parametrize("family", ["poisson", "gamma"])
-def test_a_parametric_replicate_is_the_whole_fit_to_its_responses(family):
+def test_a_parametric_replicate_is_the_whole_fit_to_its_responses(family, count):
     fit = finished(BIRTHS, "lwt ~ age + factor(race)", family=family)
-    drawn = fit.fitted.simulate(fit.data, np.random.default_rng(0))
-    quick, whole = QuickRefits.of(fit, fit.data).to_responses(drawn), fit.fitted.refit(drawn, Run()).fitted
+    draws = [fit.fitted.simulate(fit.data, np.random.default_rng(seed)) for seed in range(count)]
+    quick, whole = QuickRefits.of(fit, fit.data).to_responses(draws)[-1], fit.fitted.refit(draws[-1], Run()).fitted
     assert [*quick.coefficients, quick.phi] == pytest.approx([*whole.coefficients, whole.phi], rel=1e-5, abs=1e-7)
 
 

@@ -34,7 +34,7 @@ from core.progress import Run
 _SCREENING_ROWS, _ROWS_A_COEFFICIENT, _FEWEST_UNITS, _GROWTH = 2048, 40, 200, 15
 _FEW_ROWS = 250
 _STARTS_A_STATE, _STARTS_ON_A_SAMPLE, _FALLBACKS = 8, 3, 3
-_SPLIT_ENTRIES = 1_000_000
+_SPLIT_ENTRIES, _MANY_SCORES = 1_000_000, 1_000_000
 _SCREENING_ANCHOR = 1e-2
 # A climb ends when its next step would gain under half of this in log-likelihood. That step is still taken.
 _ROUGH_GAIN, _SCREENING_GAIN, _LARGE_SAMPLE_GAIN = 1.0, 0.2, 0.1
@@ -142,7 +142,7 @@ def search(objective: LatentObjective, n_starts: int | None, run: Run, noun: str
         best, maxima = _best_on_samples(searching, [*samples, objective], rough, refining)
     else:
         best, maxima = _best_on_all(searching, objective, starts, rough, refining)
-    if objective.n_rows > MANY_ROWS:
+    if objective.n_rows > MANY_ROWS or objective.n_rows * objective.size > _MANY_SCORES:
         # An initial distribution's coefficients, which come last, bear on few rows and matter only when they move far.
         felt = baseline.row_information.copy()
         felt[objective.logit_place(objective.switching.n_logits).start :] = _BEGINNING_INFORMATION
@@ -267,9 +267,12 @@ def _nearer(whole: LatentObjective, sample: LatentObjective, start: Vector, prio
         step = cast("Factor", factor).solve(gradient)
         if taken and step @ gradient < _NEAR_GAIN:
             break
-        emitting, rest = np.split(here.coefficients + step, [whole.n_emitting])
-        there = whole.at(np.concatenate([emitting, here.posterior.with_best_beginning(rest)]))
-        if not there.value + prior.value(there.coefficients) > here.value + prior.value(here.coefficients):
+        for length in (1, 0.5, 0.25):
+            emitting, rest = np.split(here.coefficients + length * step, [whole.n_emitting])
+            there = whole.at(np.concatenate([emitting, here.posterior.with_best_beginning(rest)]))
+            if there.value + prior.value(there.coefficients) > here.value + prior.value(here.coefficients):
+                break
+        else:
             break
         here = there
     return here

@@ -1,6 +1,5 @@
 """A Cox or Fine-Gray model's response."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -30,6 +29,7 @@ from core.models.regression.fitted import RegressionFit
 from core.models.regression.outcomes.outcome import Evaluated, Outcome
 from core.models.regression.outcomes.predictions import prediction_rows, through_link
 from core.models.regression.problem import Problem
+from core.numerics.criteria import aic_and_bic
 from core.result import Capability, Notice, PredictionOptions, PredictionType, Result
 
 
@@ -169,7 +169,7 @@ class CoxOutcome(Outcome):
         sets = compared_sets(spells, likelihood.strata, likelihood.weights) if self.cause else likelihood.risk_sets
         statistics["concordance"] = concordance(sets, here.predictor, likelihood.weights)
         if (aic := statistics.get("aic")) and (value := statistics.get("log_likelihood")):
-            statistics["bic"] = math.log(n_events) * (aic / 2 + value) - 2 * value
+            statistics["bic"] = aic_and_bic(value, aic / 2 + value, n_events)["bic"]
         tables, checks = dict(result.tables), list(result.checks)
         if isinstance(fit, CoxFit) and (inverse := fit.testing_inverse):
             tables["proportional_hazards"] = proportional_hazards(here.means, fit.predictors, fit.coefficients, inverse)

@@ -16,6 +16,7 @@ from core.models.regression.fitted import RegressionFit
 from core.models.regression.selection.fixed_part import FixedPart
 from core.models.regression.summary.coefficients import coefficient_table
 from core.models.regression.summary.statistics import constant_parameters
+from core.numerics.criteria import aic_and_bic
 from core.progress import Run
 from core.result import Notice, Result, VegaLite
 
@@ -38,8 +39,7 @@ def log_likelihood(likelihood: Likelihood, value: float) -> float:
 
 
 def criteria(likelihood: Likelihood, fitted: float, df: float) -> dict[str, float]:
-    count = df + likelihood.dispersion.is_estimated
-    return {"aic": 2 * (count - fitted), "bic": math.log(len(likelihood.weights)) * count - 2 * fitted}
+    return aic_and_bic(fitted, df + likelihood.dispersion.is_estimated, len(likelihood.weights))
 
 
 def selection_result(

@@ -7,6 +7,7 @@ import numpy as np
 from core.likelihoods.glm import GlmLikelihood
 from core.models.regression.fitted import RegressionFit
 from core.models.regression.summary.inference import Inference
+from core.numerics.criteria import aic_and_bic
 from core.result import LikelihoodType
 from core.terms.fixed import INTERCEPT
 from core.terms.parametric import Parametric
@@ -33,8 +34,7 @@ def fit_statistics(inference: Inference, fit: RegressionFit) -> dict[str, float 
         "log_likelihood": log_likelihood,
         "edf": edf,
         "n_parameters": n_parameters,
-        "aic": 2 * (n_parameters - log_likelihood),
-        "bic": math.log(n_rows) * n_parameters - 2 * log_likelihood,
+        **aic_and_bic(log_likelihood, n_parameters, n_rows),
         **constant_parameters(fit),
         **(_deviance_statistics(inference, glm) if glm else {}),
     }

@@ -20,7 +20,7 @@ from core.models.kind import ModelSpec
 from core.models.series.outbreaks.episodes import OUTBREAK_DETECTION, episodes, runs
 from core.models.series.serial import autocorrelation_check
 from core.models.series.timeline import Clock, Ordered, Timeline, check_order
-from core.numerics.criteria import information_criteria
+from core.numerics.criteria import aic_and_bic
 from core.numerics.wald import wald_columns
 from core.plots import marks
 from core.plots.compose import layer
@@ -79,7 +79,7 @@ class _Baseline:
     def criteria(self) -> dict[str, float]:
         count, size = int(self.used.sum()), len(self.coefficients) + 1
         value = -count * (np.log(2 * np.pi * max(self.sigma**2, 1e-300) * self.df / count) + 1) / 2
-        return {name: information_criteria(value, size, count)[name] for name in ("aic", "bic")}
+        return aic_and_bic(value, size, count)
 
 
 class SerflingSpec(ModelSpec):
