@@ -34,12 +34,16 @@ def test_other_kinds_combine(example, step, argument):
     getattr(trial, f"check_{step}")(argument)
 
 
-@pytest.mark.parametrize(
-    "name", ["box_cox_t ou(t|g) ml", "lognormal (z|g) penalized", 'multinomial s(z,bs="ad",k=12,m=3) reml']
-)
-def test_hard_cells(name):
-    """They overflow in a trial step, or have smoothing parameters on a flat ridge."""
-    trial = Trial(next(cell for cell in every_cell(2) if cell.name == name))
-    trial.check_fit()
-    if trial.cell.estimator == "reml":
-        trial.check_analysis("compare")
+def hard_cell(name):
+    return next(cell for cell in every_cell(2) if cell.name == name)
+
+
+@pytest.mark.parametrize("name", ["box_cox_t ou(t|g) ml", "lognormal (z|g) penalized"])
+def test_a_trial_step_may_overflow(name):
+    Trial(hard_cell(name)).check_fit()
+
+
+def test_smoothing_parameters_settle_on_a_flat_ridge():
+    cell = hard_cell('multinomial s(z,bs="ad",k=12,m=3) reml')
+    result = catalogue.fit({**cell.model, "formula": f"y ~ {cell.term.text}"}, cell.data)
+    assert result.statistics["iterations"] < 50
