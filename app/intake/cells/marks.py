@@ -1,5 +1,7 @@
 """The ways in which cells say that a value is missing."""
 
+import re
+
 from app.intake.options import ReadOptions
 
 ANYWHERE = ("NA", "NaN", ".", "#N/A")
@@ -11,6 +13,7 @@ AMONG_NUMBERS = frozenset(
         *("\N{EN DASH}", "\N{EM DASH}", "#DIV/0!", "#VALUE!", "#NUM!", "#NULL!", "#REF!", "#NAME?", "#NV"),
     ]
 )
+COULD_BE_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
 def missing_anywhere(options: ReadOptions) -> list[str]:

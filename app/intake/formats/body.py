@@ -20,7 +20,6 @@ from app.intake.table import Reading
 _Form: TypeAlias = Literal["whole", ".", ",", "levels", "text"]
 _WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,17})")
 _DECIMAL = {mark: re.compile(rf"-?[0-9]*[{mark}]?[0-9]+([eE][-+]?[0-9]+)?") for mark in ".,"}
-_COULD_BE_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,8 @@ class Body:
 
 def read_body(body: Body, reading: Reading) -> tuple[list[pl.Series], int]:
     """The columns without the empty rows, and the number of those."""
-    heads = [set(cells) for _, *cells in zip_longest(body.names, *body.head, fillvalue="")][: len(body.names)]
+    head = body.head[: layout.n_telling_rows(len(body.names))]
+    heads = [set(cells) for _, *cells in zip_longest(body.names, *head, fillvalue="")][: len(body.names)]
     forms = [_form(name, cells, reading) for name, cells in zip(body.names, heads, strict=True)]
     # The parser's own numbers are the fastest, but it stops at the first cell that is not one.
     native = {at for at, form in enumerate(forms) if form == "." and at and heads[at].isdisjoint(marks.AMONG_NUMBERS)}
@@ -50,7 +50,7 @@ def _form(name: str, head: set[str], reading: Reading) -> _Form:
         if all(map(_WHOLE.fullmatch, cells)):
             return "whole"
         for mark in (options.decimal,) if options.decimal else (".",) if reading.separator == "," else (".", ","):
-            is_evident = any(mark in cell and not _COULD_BE_THOUSANDS.fullmatch(cell) for cell in cells)
+            is_evident = any(mark in cell and not marks.COULD_BE_THOUSANDS.fullmatch(cell) for cell in cells)
             if is_evident and all(map(_DECIMAL[mark].fullmatch, cells)):
                 return mark
     return "text" if len(cells) > 0.99 * layout.HEAD_ROWS else "levels"

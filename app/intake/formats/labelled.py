@@ -1,5 +1,6 @@
 """SPSS, Stata and SAS files, whose value labels become levels."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -47,7 +48,7 @@ def read_labelled(reader: Callable[..., Any], path: Path, catalog: Path | None, 
 
 def _column(name: str, values: list[Any], labels: Mapping[Any, str], reading: Reading) -> pl.Series:
     options, column = reading.options, column_of(name, values)
-    if column.dtype.is_float():
+    if column.dtype.is_float() and math.isnan(column.sum()):
         column = column.fill_nan(None)
     if not (labels or options.missing or column.dtype == pl.String):
         return whole_if_possible(column)

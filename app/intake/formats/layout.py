@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise, zip_longest
 from typing import TypeAlias
 
 import numpy as np
@@ -70,11 +70,16 @@ def _are_labels(cells: Row) -> bool:
     return bool(cells) and all(re.match(r"[^\W\d]", cell) and cell not in marks.AMONG_NUMBERS for cell in cells)
 
 
+def n_telling_rows(width: int) -> int:
+    """How many of the first rows to judge each column by: fewer in a very wide table."""
+    return max(20, 100_000 // width)
+
+
 def _used_columns(body: list[Row]) -> tuple[list[int], list[int]]:
     """The columns that hold anything, and those of them that hold numbers or dates."""
-    used, numeric = [], []
-    for at in range(max(map(len, body))):
-        if cells := [row[at] for row in body if at < len(row) and row[at]]:
+    used, numeric, most = [], [], n_telling_rows(max(1, *map(len, body)))
+    for at, column in enumerate(zip_longest(*body, fillvalue="")):
+        if cells := list(islice(filter(None, column), most)):
             used.append(at)
             cells = [cell for cell in cells if cell not in marks.AMONG_NUMBERS]
             if 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > len(cells):

@@ -11,6 +11,7 @@ from typing import Any
 
 import polars as pl
 
+from app.intake.cells import marks
 from app.intake.cells.dates import ISO_DATE, parse_dates
 from app.intake.options import ReadOptions
 from app.intake.table import Limits, Reading
@@ -42,7 +43,7 @@ def whole_if_possible(column: pl.Series) -> pl.Series:
     """For formats that store every number as a decimal."""
     if column.dtype != pl.Float64:
         return column
-    known = column.drop_nulls().to_numpy()
+    known = (column.drop_nulls() if column.has_nulls() else column).to_numpy()
     return column.cast(pl.Int64) if ((known == known.round()) & (abs(known) < 2**53)).all() else column
 
 
@@ -53,7 +54,8 @@ def cell_text(value: object) -> str:
         if math.isfinite(value) and value.is_integer() and abs(value) < 2**53:
             return str(int(value))
         # 1.234 would leave in doubt what its point means.
-        return re.sub(r"^-?[1-9]\d{0,2}\.\d{3}$", r"\g<0>0", repr(value))
+        text = repr(value)
+        return f"{text}0" if marks.COULD_BE_THOUSANDS.fullmatch(text) else text
     return _encodable(str(value))
 
 
