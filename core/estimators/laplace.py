@@ -19,7 +19,9 @@ from core.arrays import Indices, Matrix, Vector
 from core.estimators.newton import Mode, Prior, maximise
 from core.linalg.objective import Expansion, Objective
 from core.linalg.penalty import DiagonalPenalty, Penalties
-from core.linalg.symmetric import Inverse
+from core.linalg.symmetric import IMMOVABLE, Entries, Factor, Inverse
+
+_MOST_CONDITIONED_ON = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +105,10 @@ class Point:
     def value(self) -> float:
         if not self.mode.converged:
             return -math.inf
-        log_determinant = self.mode.factor.log_determinant + np.linalg.slogdet(self._free_covariance)[1]
+        if self._held:
+            log_determinant = self._held.log_determinant - np.log(self._holding.values).sum()
+        else:
+            log_determinant = self.mode.factor.log_determinant + np.linalg.slogdet(self._free_covariance)[1]
         if not self.criterion.objective.is_quadratic:
             # The factor dates from before the mode's last step.
             log_determinant += self._log_determinant_gradient @ self.mode.step
@@ -120,8 +125,8 @@ class Point:
     @cached_property
     def inverse(self) -> Inverse:
         """Of H + S over the coefficients that are integrated out."""
-        whole = self.mode.factor.inverse()
-        return whole.given(self.criterion.free) if len(self.criterion.free) else whole
+        whole = (self._held or self.mode.factor).inverse()
+        return whole.given(self.criterion.free) if len(self.criterion.free) and not self._held else whole
 
     @cached_property
     def gradient(self) -> Vector:
@@ -189,8 +194,10 @@ class Point:
 
     def information_slopes(self, columns: Matrix) -> Matrix:
         """U' d(H + S) U in each parameter, for a quadratic objective."""
-        pulled = [columns.T @ self.criterion.penalties.pulls(self.theta, column) for column in columns.T]
-        return np.array(pulled).reshape(len(pulled), len(pulled), len(self.theta)).T
+        penalties, count = self.criterion.penalties, columns.shape[1]
+        pulled = np.array([penalties.pulls(self.theta, column)[penalties.is_penalised] for column in columns.T])
+        own = columns[penalties.is_penalised]
+        return np.asarray(pulled.reshape(count, len(own), len(self.theta)).transpose(2, 0, 1) @ own)
 
     @cached_property
     def _inverse_entries(self) -> list[Vector]:
@@ -199,6 +206,18 @@ class Point:
     @cached_property
     def _log_priors(self) -> list[tuple[float, Vector]]:
         return [each.penalty.log_determinant(self.theta[each.parameters]) for each in self.criterion.penalties]
+
+    @cached_property
+    def _holding(self) -> Entries:
+        free = self.criterion.free
+        return Entries(free, free, IMMOVABLE * self.mode.expansion.information.diagonal()[free])
+
+    @cached_property
+    def _held(self) -> Factor | None:
+        """With the free coefficients made immovable. For many, that costs less than their covariance does."""
+        if len(self.criterion.tilted) or len(self.criterion.free) <= _MOST_CONDITIONED_ON:
+            return None
+        return self.mode.expansion.information.factorise(self.prior.precision.plus(self._holding))
 
     @cached_property
     def _free_covariance(self) -> Matrix:

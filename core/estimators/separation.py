@@ -20,16 +20,16 @@ class Separation:
     directions: Matrix
     """Of shape (coefficients, directions); each moves the predictors by a vector of length 1."""
     gram: Symmetric
-    unpenalised: Indices
     coefficients: Vector
 
     @property
     def anchor(self) -> Prior:
-        """Holds the coefficients where they are along those directions, so that the rest can be estimated."""
-        pulled = (self.gram @ self.directions)[self.unpenalised]
-        centre = self.directions @ (pulled.T @ self.coefficients[self.unpenalised])
-        rows, columns = np.meshgrid(self.unpenalised, self.unpenalised, indexing="ij")
-        return Prior(Entries(rows.ravel(), columns.ravel(), (pulled @ pulled.T).ravel()), centre)
+        """Holds one coefficient where it is for each direction, which pins them and leaves the fit as it is."""
+        sizes, centre = self.gram.diagonal(), np.zeros(len(self.coefficients))
+        order = linalg.qr((self.directions * np.sqrt(sizes)[:, None]).T, mode="r", pivoting=True)[1]
+        held = order[: self.directions.shape[1]].astype(np.intp)
+        centre[held] = self.coefficients[held]
+        return Prior(Entries(held, held, sizes[held]), centre)
 
 
 def find_separation(mode: Mode, design: Design, unpenalised: Indices, can_drift: Mask) -> Separation | None:
@@ -53,4 +53,4 @@ def find_separation(mode: Mode, design: Design, unpenalised: Indices, can_drift:
         basis, pair = unit_columns(design.size, free), (information.block(free), gram.block(free))
     weights, vectors = linalg.eigh(*pair)
     flat = vectors[:, weights < limit + 1e-13 * weights.max(initial=0)]
-    return Separation(basis @ flat, gram, unpenalised, mode.coefficients) if flat.size else None
+    return Separation(basis @ flat, gram, mode.coefficients) if flat.size else None

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from core.arrays import Indices, Matrix, Vector
 from core.estimators.laplace import Point
@@ -25,10 +26,10 @@ class Satterthwaite(Storable):
     changes: Matrix
     """How V changes with each independent standard error of the variance parameters, of shape (m, p, p)."""
 
-    def degrees_of_freedom(self, contrasts: Matrix) -> Vector:
+    def degrees_of_freedom(self, contrasts: Matrix | sparse.csr_array) -> Vector:
         """For each row, given over all of the model's leading coefficients."""
         own = contrasts[:, self.coefficients]
-        variance, spread = (np.sum((own @ matrix) * own, axis=-1) for matrix in (self.covariance, self.changes))
+        variance, *spread = ((own * (own @ matrix)).sum(axis=1) for matrix in (self.covariance, *self.changes))
         with np.errstate(invalid="ignore", divide="ignore"):
             return np.asarray(2 * variance**2 / np.square(spread).sum(axis=0))
 
@@ -91,9 +92,10 @@ class Uncertainty:
         point = self.point
         columns = point.mode.factor.solve(unit_columns(len(point.coefficients), coefficients))
         covariance = point.phi * columns[coefficients]
-        slopes = point.log_phi_slopes[:, None, None] * covariance - point.phi * point.information_slopes(columns)
-        changes = [*np.tensordot(self.root.T, slopes, 1), covariance * np.sqrt(self.log_phi_variance)]
-        return Satterthwaite(coefficients, covariance, np.array(changes))
+        # The scale's own error comes last.
+        changes = np.multiply.outer([*self.root.T @ point.log_phi_slopes, np.sqrt(self.log_phi_variance)], covariance)
+        changes[:-1] -= np.tensordot(point.phi * self.root.T, point.information_slopes(columns), 1)
+        return Satterthwaite(coefficients, covariance, changes)
 
     @cached_property
     def _longest(self) -> Vector:

@@ -5,11 +5,12 @@ from scipy import linalg
 from scipy.linalg import lapack
 
 from core.arrays import Indices, Mask, Matrix, Vector
-from core.linalg.symmetric import DenseFactor, Symmetric, unit_columns
+from core.linalg.symmetric import IMMOVABLE, DenseFactor, Entries, Symmetric, unit_columns
 from core.numerics.threads import blas_threads_for, chunks, in_parallel, lanes
 
 _ALIASED_SQUARED = 1e-11
 _LEAST_PART = 1e-5
+_MOST_SEARCHED_AT_ONCE, _PLAIN_INFLATION = 300, 1e8
 _WELL_CONDITIONED_SQUARED = 1e-3
 _ALIASED_BESIDE_SPREAD = 1e-7
 _ALIASED_BESIDE_SIZE = 1e-13
@@ -26,9 +27,20 @@ def independent_coefficients(gram: Symmetric, among: Indices, levels: Indices) -
         return independent_columns(gram.block(among))
     diagonal = gram.diagonal()
     others, lengths = np.setdiff1d(among, levels), _lengths(diagonal)
+    if len(others) > _MOST_SEARCHED_AT_ONCE and _is_plainly_regular(gram, among):
+        return np.ones(len(among), bool)
     basis = beside_levels(gram, others, levels[diagonal[levels] > 0])
     null = _null_space((gram @ basis)[others], lengths[others]) / lengths[others, None]
     return _not_last_in((basis @ null * lengths[:, None])[among]) & (diagonal[among] > 0)
+
+
+def _is_plainly_regular(gram: Symmetric, among: Indices) -> bool:
+    """Whether no column of these is nearly a combination of the others, which is quicker to see than which one is."""
+    diagonal = gram.diagonal()
+    held = IMMOVABLE * (1 + diagonal)
+    held[among] = 0
+    factor = gram.factorise(Entries.diagonal(held))
+    return bool(factor and (factor.inverse().entries(among, among) * diagonal[among]).max() < _PLAIN_INFLATION)
 
 
 def beside_levels(matrix: Symmetric, others: Indices, levels: Indices) -> Matrix:

@@ -37,6 +37,8 @@ class Entries(NamedTuple):
 
 
 NO_ENTRIES = Entries.diagonal(np.zeros(0))
+IMMOVABLE = 1e20
+"""Added to the diagonal in proportion, it holds a coefficient still, to within rounding."""
 
 
 class Inverse(Storable, ABC):

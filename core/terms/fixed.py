@@ -8,7 +8,7 @@ from itertools import product
 
 import numpy as np
 
-from core.arrays import Indices, Vector
+from core.arrays import Indices, Matrix, Vector
 from core.data import Schema
 from core.formula.evaluate import check_expression, check_number
 from core.formula.expand import Interaction
@@ -18,7 +18,7 @@ from core.formula.tree import Call, Name, Node
 from core.linalg.strips import Strip
 from core.stored import Storable
 from core.terms.expansions import ColumnExpansion, ExpansionRequest, is_expansion
-from core.terms.term import one_level, require_room
+from core.terms.term import Effect, one_level, require_room
 
 INTERCEPT = "(Intercept)"
 _MOST_DENSE_DUMMIES = 2
@@ -115,6 +115,27 @@ class FixedTerm(Storable):
             start += stride * codes
             stride *= len(factor.names)
         return Strip(np.where(at_reference, stride, start), values, first=first)
+
+    def effect(self, frame: ModelFrame, estimates: Vector, means: Vector, covariance: Matrix) -> Effect:
+        """Measured from the `means` of its columns."""
+        raw_covariance, at = np.zeros((self.strip_size, self.strip_size)), self.strip_positions
+        raw_covariance[np.ix_(at, at)] = covariance
+        return Effect.of(self.label, [self.strip(frame)], self._raw(estimates), raw_covariance, self._raw(means))
+
+    def effect_by_level(
+        self, frame: ModelFrame, estimates: Vector, means: Vector, variances: Vector, shared: Vector
+    ) -> Effect:
+        """The same where a row has one column, from the covariance's diagonal and its product with `means`."""
+        strip = self.strip(frame)
+        own, squared, crossed = (self._raw(each)[strip.start] for each in (estimates, variances, shared))
+        x = strip.values[:, 0]
+        variance = x * (x * squared - 2 * crossed) + means @ shared
+        return Effect(self.label, x * own - means @ estimates, np.sqrt(np.maximum(variance, 0)))
+
+    def _raw(self, values: Vector) -> Vector:
+        raw = np.zeros(self.strip_size)
+        raw[self.strip_positions] = values
+        return raw
 
 
 def _products(variables: Sequence[Variable], frame: ModelFrame) -> list[Vector]:

@@ -35,13 +35,23 @@ def eliminated_terms(learned: Sequence[tuple[Term, list[Strip]]]) -> list[int]:
 
 def largest_factor(terms: Sequence[Term]) -> tuple[int, int] | None:
     """The block and the place in it of a fixed term that is worth eliminating: one whose rows have one column each."""
-    sizes = {
+    sizes = _factor_sizes(terms)
+    return max(sizes, key=sizes.__getitem__, default=None)
+
+
+def is_outnumbered(terms: Sequence[Term], eliminated: Sequence[int]) -> bool:
+    """Whether a fixed factor has more coefficients than these terms, so that eliminating it leaves less."""
+    size, largest = sum(terms[at].shape[1] for at in eliminated), max(_factor_sizes(terms).values(), default=0)
+    return size < largest and sum(term.shape[1] for term in terms) <= MOST_DENSE_COEFFICIENTS
+
+
+def _factor_sizes(terms: Sequence[Term]) -> dict[tuple[int, int], int]:
+    return {
         (owner, at): each.size
         for owner, block in enumerate(terms)
         for at, each in enumerate(block.terms if isinstance(block, Parametric) else ())
         if each.size > _LARGEST_CHEAP_CORNER and each.strip_size == each.size + 1
     }
-    return max(sizes, key=sizes.__getitem__, default=None)
 
 
 def _partners(first: Strip, second: Strip) -> float:

@@ -81,6 +81,11 @@ class Parametric(Term):
         values = np.append(np.ones(len(plain)), block[rows, columns])
         return sparse.csr_array((values, places), shape=(len(self.kept), len(kept)))
 
+    def placed(self, own: Indices, width: int) -> sparse.csr_array:
+        """`to_user_matrix` over the model's first `width` coefficients, of which `own` are this block's."""
+        to_user = self.to_user_matrix
+        return sparse.csr_array((to_user.data, own[to_user.indices], to_user.indptr), shape=(len(self.kept), width))
+
     def covariance_to_user(self, covariance: Matrix) -> Matrix:
         return self.to_user(self.to_user(covariance).T)
 
@@ -132,13 +137,27 @@ class Parametric(Term):
         # A wide model has no covariance, and no room for a matrix of NaN.
         if not np.isnan(covariance.diagonal()).any():
             user_covariance = self.covariance_to_user(covariance)
+        for term, columns, means in self._with_means():
+            yield term.effect(frame, estimates[columns], means, user_covariance[columns, columns])
+
+    def effects_among(
+        self, frame: ModelFrame, coefficients: Vector, covariance: Inverse, own: Indices
+    ) -> Iterator[Effect]:
+        """The same from a whole model's coefficients, without forming the covariance of a large factor's levels."""
+        estimates, rows = self.to_user(coefficients[own]), self.placed(own, len(coefficients))
+        variances = self.variances(covariance, own)
+        for term, columns, means in self._with_means():
+            if term.strip_size == term.size + 1:
+                shared = rows[columns] @ (covariance @ (means @ rows[columns]))
+                yield term.effect_by_level(frame, estimates[columns], means, variances[columns], shared)
+            else:
+                part = rows[columns][:, used := np.unique(rows[columns].indices)]
+                yield term.effect(frame, estimates[columns], means, part @ (part @ covariance.block(used)).T)
+
+    def _with_means(self) -> Iterator[tuple[FixedTerm, slice, Vector]]:
         for term, columns in zip(self.terms, self.columns_of, strict=True):
             if term.variables and self.means is not None:
-                raw, centre = np.zeros((2, term.strip_size))
-                raw_covariance, at = np.zeros((term.strip_size, term.strip_size)), term.strip_positions
-                raw[at], centre[at] = estimates[columns], self.means[columns]
-                raw_covariance[np.ix_(at, at)] = user_covariance[columns, columns]
-                yield Effect.of(term.label, [term.strip(frame)], raw, raw_covariance, centre)
+                yield term, columns, self.means[columns]
 
     @cached_property
     def _is_dense(self) -> Mask:

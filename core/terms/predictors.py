@@ -18,7 +18,7 @@ from core.linalg.rearranged import LargeFactor
 from core.linalg.strips import Strip, StripMatrix
 from core.linalg.transform import BlockTransform
 from core.stored import Storable
-from core.terms.layout import eliminated_terms, is_pinned, largest_factor
+from core.terms.layout import eliminated_terms, is_outnumbered, is_pinned, largest_factor
 from core.terms.parametric import Parametric
 from core.terms.random.effects import RandomRequest, learn_together
 from core.terms.requests import PredictorRequest
@@ -135,6 +135,8 @@ def learn_predictors(
     owners += [0] * len(by_grouping)
     eliminated = eliminated_terms(learned) if identify else []
     pinned = [at for at, (term, _) in enumerate(learned) if is_pinned(term)]
+    if not pinned and is_outnumbered([term for term, _ in learned], eliminated):
+        eliminated = []
     order = [at for at in range(len(learned)) if at not in pinned + eliminated] + pinned + eliminated
     learned, owners = [learned[at] for at in order], [owners[at] for at in order]
     factor = largest_factor([term for term, _ in learned]) if identify and not pinned + eliminated else None

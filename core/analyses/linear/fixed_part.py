@@ -79,10 +79,7 @@ class FixedBlock:
 
     def placed(self, rows: _Rows, width: int) -> _Rows:
         """As rows over the model's first `width` coefficients."""
-        to_user = self.term.to_user_matrix
-        placed: _Rows = rows @ sparse.csr_array(
-            (to_user.data, self.own[to_user.indices], to_user.indptr), shape=(to_user.shape[0], width)
-        )
+        placed: _Rows = rows @ self.term.placed(self.own, width)
         return placed
 
     def _gram(self) -> Matrix:

@@ -160,9 +160,11 @@ class RegressionFit(Refittable):
                 for at in sorted(self.predictors.parameters.index(parameter) + step for step in term.reach):
                     effects.append(Effect(term.label, alone.predictors[at], alone.std_error(at)))
                     parameters.append(self.predictors.parameters[at])
+            elif isinstance(term, Parametric) and self.covariance and self.predictors.large_factor:
+                effects += term.effects_among(frame, self.coefficients, self.covariance, own)
             else:
                 effects += term.effects(frame, self.coefficients[own], self.covariance_of(own))
-                parameters += [parameter] * (len(effects) - len(parameters))
+            parameters += [parameter] * (len(effects) - len(parameters))
         parts = [interval(effect.estimate, effect.std_error, options.level, self.df) for effect in effects]
         return prediction_rows(frame, parts, parameter=parameters, term=[effect.label for effect in effects])
 

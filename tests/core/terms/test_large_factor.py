@@ -8,6 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from core import stored
+from core.estimators import laplace
 from core.terms import predictors
 from tests.support.data import predict, regress, warning_codes
 
@@ -25,6 +26,8 @@ def shops():
     }
     responses = {"y": generator.normal(eta), "sold": generator.poisson(np.exp(eta + 2)) * (shop % 100 != 7)}
     responses |= {"time": generator.exponential(np.exp(eta)), "seen": np.arange(len(x)) % 8 > 0}
+    columns |= {"seller": generator.integers(120, size=len(x)), "till": generator.integers(310, size=len(x))}
+    responses["y"] += generator.normal(0, 0.4, 120)[columns["seller"]]
     return pl.DataFrame({**columns, **responses}).with_columns(
         pl.col("shop").cast(pl.String), region=pl.format("R{}", pl.col("shop") % 4)
     )
@@ -42,6 +45,10 @@ def shops():
         ("y ~ size + shop + region + x", {}, ["aliased"]),
         ("y ~ shop + s(x) + day", {}, []),
         ("y ~ x + shop + (1|day)", {"estimator": {"type": "ml"}}, ["singular_fit"]),
+        ("y ~ shop + s(x)", {"estimator": {"type": "ml"}}, []),
+        ("y ~ x + shop + (1|seller)", {}, []),
+        ("y ~ x + shop + ns(year, 3) + factor(till)", {}, []),
+        ("sold ~ shop + s(x)", {"family": "poisson", "estimator": {"type": "bias_reduced"}}, []),
         ("sold ~ x + shop + day", {"family": "poisson"}, ["separation"]),
         ("sold ~ s(x) + shop", {"family": "poisson"}, ["separation"]),
         ("y ~ shop + x", {"parameters": {"sigma": "~ day"}}, []),
@@ -51,6 +58,8 @@ def test_agrees_with_the_dense_fit(formula, fields, warnings, monkeypatch):
     frame = shops()
     found = regress(frame, formula, **fields)
     monkeypatch.setattr(predictors, "largest_factor", lambda _: None)
+    monkeypatch.setattr(predictors, "is_outnumbered", lambda *_: False)
+    monkeypatch.setattr(laplace, "_MOST_CONDITIONED_ON", 10_000)
     dense = regress(frame, formula, **fields)
     assert found.fitted.predictors.large_factor
     assert warning_codes(found) == warnings
@@ -61,3 +70,5 @@ def test_agrees_with_the_dense_fit(formula, fields, warnings, monkeypatch):
         assert_frame_equal(found.tables[name].filter(finite), table.filter(finite), rel_tol=1e-4, abs_tol=1e-5)
     found = replace(found, fitted=stored.loads(stored.dumps(found.fitted)))
     assert_frame_equal(predict(found, frame[::500]), predict(dense, frame[::500]), rel_tol=1e-4)
+    if not fields.get("family"):
+        assert_frame_equal(*(predict(each, frame[::500], type="terms") for each in (found, dense)), rel_tol=1e-4)

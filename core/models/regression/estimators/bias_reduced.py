@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from core.arrays import Matrix, Vector
+from core.arrays import Indices, Matrix, Vector
 from core.data import Data
 from core.errors import InputError, NotConvergedError
 from core.estimators.bias_reduction import reduce_bias
 from core.estimators.likelihood_fit import fit_likelihood
 from core.likelihoods.glm import GlmLikelihood
+from core.linalg.symmetric import unit_columns
 from core.models.regression.estimators.estimator import Estimator
 from core.models.regression.problem import Plan, Problem
 from core.models.regression.summary.inference import Inference
@@ -72,17 +73,23 @@ class _AdjustedInference(Inference):
     """The adjustment undoes part of the penalty, so the degrees of freedom come from the part that remains."""
 
     @cached_property
-    def _influence(self) -> Matrix:
-        every = np.arange(self.problem.design.size)
-        return np.asarray(self.unscaled_covariance.block(every) @ self.information.block(every))
+    def _shrinkage(self) -> tuple[Indices, Matrix]:
+        """The penalised coefficients, and their block of I - F = VS. The other columns are zero."""
+        own = np.flatnonzero(self.problem.predictors.penalties.is_penalised)
+        columns = unit_columns(self.problem.design.size, own)
+        return own, np.eye(len(own)) - (self.unscaled_covariance @ (self.information @ columns))[own]
 
     @cached_property
     def edf(self) -> Vector:
-        return np.where(self.problem.predictors.penalties.is_penalised, self._influence.diagonal(), 1.0)
+        (own, shrinkage), edf = self._shrinkage, np.ones(self.problem.design.size)
+        edf[own] -= shrinkage.diagonal()
+        return edf
 
     @cached_property
     def test_edf(self) -> Vector:
-        return np.asarray(2 * self.edf - np.einsum("ij,ji->i", self._influence, self._influence))
+        (own, shrinkage), test_edf = self._shrinkage, np.ones(self.problem.design.size)
+        test_edf[own] -= np.einsum("ij,ji->i", shrinkage, shrinkage)
+        return test_edf
 
 
 ESTIMATORS = [BiasReducedEstimator]

@@ -11,6 +11,8 @@ from core.result import Notice, tidy
 from core.terms.fixed import INTERCEPT
 from core.terms.parametric import Parametric
 
+_MOST_DENSE_CONTRASTS = 200
+
 
 def _is_absorbed(fit: RegressionFit, parameter: str, name: str) -> bool:
     return name == INTERCEPT and parameter in fit.outcome.absorbed
@@ -20,8 +22,10 @@ def _coefficient_df(fit: RegressionFit) -> Vector | float:
     if fit.satterthwaite is None:
         return fit.df
     width = int(fit.satterthwaite.coefficients.max(initial=0)) + 1
-    contrasts = [term.to_user(np.eye(width)[own]) for _, term, own in fit.predictors.of_type(Parametric)]
-    return fit.degrees_of_freedom(np.concatenate(contrasts))
+    blocks = [(term, own) for _, term, own in fit.predictors.of_type(Parametric)]
+    if width > _MOST_DENSE_CONTRASTS:
+        return np.concatenate([fit.satterthwaite.degrees_of_freedom(term.placed(own, width)) for term, own in blocks])
+    return fit.degrees_of_freedom(np.concatenate([term.to_user(np.eye(width)[own]) for term, own in blocks]))
 
 
 def coefficient_table(fit: RegressionFit, level: float) -> pl.DataFrame:
