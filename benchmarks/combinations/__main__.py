@@ -40,7 +40,10 @@ class Sweep:
         if isinstance(trial, Trial):
             return filter(None, [self.next_analysis(trial)])
         kinds = list(filter(trial.accepts, trial.analyses))
-        return kinds if isinstance(trial, ExampleTrial) else [kinds[self.generator.integers(len(kinds))]]
+        if isinstance(trial, ExampleTrial):
+            return kinds
+        quick = [kind for kind in kinds if trial.term.sort == FIXED or kind not in _REFITTING]
+        return [quick[self.generator.integers(len(quick))]]
 
     def next_analysis(self, trial):
         """One that is new to the cell's family or form, or to its term or estimator. Refits go to the quick cells."""

@@ -28,6 +28,15 @@ def shops(generator, scale):
     return pl.DataFrame({**responses, "price": price, "stock": stock, "shop": shop, "week": week})
 
 
+def employees(generator, scale):
+    """Two large factors that cross."""
+    n_rows = int(100_000 * scale)
+    (people, person), (firms, firm) = (levels(generator, n_rows // each, n_rows) for each in (20, 100))
+    tenure = generator.exponential(1, n_rows)
+    y = generator.normal(np.sin(people) + np.cos(firms) + 0.1 * tenure)
+    return pl.DataFrame({"y": y, "tenure": tenure, "person": person, "firm": firm})
+
+
 def rare(generator, scale):
     n_rows = int(500_000 * scale)
     x, (codes, g) = generator.standard_t(4, (12, n_rows)), levels(generator, 8, n_rows)
@@ -81,6 +90,14 @@ WORKLOADS = [
         _regression("y ~ price + stock + week + shop", covariance="cluster", cluster="shop"),
         [_fixest("feols", "y ~ price + stock | week + shop", "~shop")],
     ),
+    Workload(
+        "design_two_large_factors",
+        employees,
+        _regression("y ~ tenure + person + firm"),
+        [_fixest("feols", "y ~ tenure | person + firm", "'iid', fixef.rm = 'none'")],
+        is_linear=False,
+    ),
+    Workload("design_5000_levels_smooth", shops, _regression("sold ~ s(price) + week + shop", family="poisson")),
     Workload("design_rare_events", rare, _regression("y ~ .", family="binomial"), [_FASTGLM]),
     Workload("design_300_columns", wide, _regression(_WIDE), [_fixest("feols", _WIDE)]),
 ]

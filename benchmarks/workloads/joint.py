@@ -59,4 +59,13 @@ WORKLOADS = [
         analysis={"kind": "dynamic_accuracy", "landmarks": [1, 2], "horizon": 2, "folds": 3},
         small=0.1,
     ),
+    Workload(
+        "joint_super_learner",
+        cohort(2000),
+        LINES,
+        statistic=lambda result: result.tables["weights"]["weight"][0],
+        analysis={"kind": "super_learner", "landmarks": [1, 2], "horizon": 2, "folds": 3},
+        beside=[{**LINES, "baseline": "weibull"}],
+        small=0.1,
+    ),
 ]

@@ -60,6 +60,20 @@ def matches(generator, scale):
     return pl.DataFrame({"home": names.gather(home), "away": names.gather(away), "won": won})
 
 
+def few_factors(generator, scale):
+    """The levels of each have three distinct effects."""
+    n_rows = int(10_000 * scale)
+    drawn = [levels(generator, count, n_rows) for count in (4, 6, 10)]
+    y = generator.normal(sum(0.4 * (codes % 3) for codes, _ in drawn))
+    return pl.DataFrame({"y": y, **{f"f{at}": labels for at, (_, labels) in enumerate(drawn)}})
+
+
+def grouped(generator, scale):
+    frame = tall("gaussian", 10_000, 20, generator, scale)
+    codes, labels = levels(generator, len(frame) // 20, len(frame))
+    return frame.with_columns(y=frame["y"] + generator.normal(size=codes.max() + 1)[codes], g=labels)
+
+
 def _model(family, kind="penalized", **options):
     formula = "Surv(time, status) ~ ." if family == "cox" else "y ~ ."
     return {"kind": "regression", "formula": formula, "family": family, "estimator": {"type": kind, **options}}
@@ -87,6 +101,10 @@ def _path(name, shape, family, n_rows, n_columns, *, validated=True, alpha=1, sm
     options = {"penalty": "elastic_net", "alpha": alpha} if alpha < 1 else {}
     model = _model(family, select="cv" if validated else "bic", **options)
     return Workload(name, partial(shape, family, n_rows, n_columns), model, [peer], statistic=_gain, small=small)
+
+
+def _other_path(penalty, simulate, **options):
+    return Workload(f"path_{penalty}", simulate, _model("gaussian", penalty=penalty, **options), small=0.05)
 
 
 def _training_deviance(result):
@@ -138,6 +156,7 @@ _CORRELATIONS = Peer(
     "sum(p.adjust(pbeta(r^2, 0.5, nrow(x) / 2 - 1, lower.tail = FALSE), 'BH') <= 0.05)",
     "fit",
 )
+_PAIRS = [[f"x{at}", f"x{at + 25}"] for at in range(25)]
 _RANKING = {"kind": "ranking", "first": "home", "second": "away", "formula": "won ~ 1", "select": "bic"}
 
 WORKLOADS = [
@@ -157,6 +176,12 @@ WORKLOADS = [
         _gain,
         small=0.05,
     ),
+    _path("path_ridge", tall, "binomial", 10_000, 50, alpha=0),
+    _other_path("adaptive_lasso", partial(tall, "gaussian", 20_000, 50)),
+    _other_path("exclusive_lasso", partial(tall, "gaussian", 20_000, 50), groups=_PAIRS),
+    _other_path("generalized_lasso", few_factors),
+    _other_path("fused_group_lasso", few_factors),
+    Workload("path_mixed", grouped, _model("gaussian", select="bic") | {"formula": "y ~ . - g + (1|g)"}, small=0.05),
     Workload(
         "boost_counts",
         partial(tall, "poisson", 10_000, 50),

@@ -5,7 +5,7 @@ A polynomial is an array of shape (10, n), whose rows multiply the monomials in 
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -74,14 +74,19 @@ def differentiable(expand: Callable[[Vector, Vector, Vector], Matrix], y: Array,
     centre = jax.lax.stop_gradient(jnp.broadcast_arrays(y, first, second))
 
     def on_host(*arrays: Array) -> Matrix:
-        distinct, places = runs(np.array(arrays, float).reshape(3, -1))
-        with np.errstate(all="ignore"):
-            derivatives = expand(*distinct) * _FACTORIALS
-        return np.reshape(derivatives.take(places, axis=1), (len(POWERS), *arrays[0].shape))
+        return _derivatives(expand, np.array(arrays, float).tobytes()).reshape(len(POWERS), *arrays[0].shape)
 
     shape = jax.ShapeDtypeStruct((len(POWERS), *centre[0].shape), float)  # type: ignore[no-untyped-call]
     derivatives = list(jax.pure_callback(on_host, shape, *centre, vmap_method="sequential"))
     return _looked_up((0, 0), derivatives, first, second)
+
+
+@lru_cache(maxsize=4)
+def _derivatives(expand: Callable[[Vector, Vector, Vector], Matrix], arguments: bytes) -> Matrix:
+    """Each order of derivative is a call of its own, at the same point."""
+    distinct, places = runs(np.frombuffer(arguments).reshape(3, -1))
+    with np.errstate(all="ignore"):
+        return np.asarray((expand(*distinct) * _FACTORIALS).take(places, axis=1))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
