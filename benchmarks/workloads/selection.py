@@ -1,5 +1,6 @@
 """Penalty paths, boosting, graphs and rankings."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -176,7 +177,14 @@ WORKLOADS = [
         _gain,
         small=0.05,
     ),
-    _path("path_ridge", tall, "binomial", 10_000, 50, alpha=0),
+    Workload(
+        "path_ridge",
+        partial(tall, "binomial", 10_000, 50),
+        _model("binomial", penalty="ridge"),
+        [replace(_GLMNET, call=_GLMNET.call.replace("family", "alpha = 0, family"))],
+        statistic="cv_deviance",
+        small=0.1,
+    ),
     _other_path("adaptive_lasso", partial(tall, "gaussian", 20_000, 50)),
     _other_path("exclusive_lasso", partial(tall, "gaussian", 20_000, 50), groups=_PAIRS),
     _other_path("generalized_lasso", few_factors),

@@ -1,12 +1,12 @@
 """The map from a model's coefficients to its raw columns, which carries constraints and reparametrisations."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from core.arrays import Matrix
+from core.arrays import Indices, Matrix
 from core.numerics.threads import blas_threads_for
 
 _LARGEST_MERGED = 160
@@ -24,7 +24,9 @@ class BlockTransform:
         self.n_raw = self.size = 0
         for block in blocks:
             n_raw, size = (block, block) if isinstance(block, int) else block.shape
-            self._placed.append((slice(self.n_raw, self.n_raw + n_raw), slice(self.size, self.size + size), block))
+            self._placed.append(
+                (slice(self.n_raw, self.n_raw + n_raw), slice(self.size, self.size + size), _quickest(block))
+            )
             self.n_raw, self.size = self.n_raw + n_raw, self.size + size
         self.is_identity = all(isinstance(block, int) for block in blocks)
         self._merged: Matrix | None = None
@@ -71,6 +73,33 @@ class BlockTransform:
         if self._merged is not None:
             return sparse.csr_array(self._merged)
         return sparse.csr_array(sparse.block_diag([as_sparse(block) for block in self.blocks]))
+
+
+class _Selection(NamedTuple):
+    """Some columns of the identity, by which indexing multiplies several times sooner than a sparse matrix does."""
+
+    places: Indices
+    n_raw: int
+    is_transposed: bool = False
+
+    @property
+    def T(self) -> "_Selection":  # noqa: N802
+        return self._replace(is_transposed=not self.is_transposed)
+
+    def __matmul__(self, other: Matrix) -> Matrix:
+        if self.is_transposed:
+            return np.asarray(other[self.places])
+        out = np.zeros_like(other, shape=(self.n_raw, *other.shape[1:]))
+        out[self.places] = other
+        return out
+
+
+def _quickest(block: Any) -> Any:
+    if not (sparse.issparse(block) and block.nnz == block.shape[1] and (block.data == 1).all()):
+        return block
+    rows, columns = block.nonzero()
+    is_selection = (np.diff(rows) > 0).all() and np.bincount(columns, minlength=1).max() <= 1
+    return _Selection(rows[np.argsort(columns)], block.shape[0]) if is_selection else block
 
 
 def as_sparse(block: Any) -> Any:

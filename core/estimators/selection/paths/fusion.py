@@ -1,7 +1,9 @@
 """The generalised lasso, and the pairs of a factor's levels that it may make equal."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -12,6 +14,7 @@ from core.estimators.selection.paths.sparsity import PathPenalty, jittered
 
 _DAMPING = 1e-6
 _MOST_SWEEPS = 20_000
+_MOST_DENSE_ENTRIES = 20_000
 _NULL_TOLERANCE = 1e-11
 _WIDEST_RATIO = 1e4
 
@@ -21,6 +24,9 @@ class Contrasts(PathPenalty):
 
     def __init__(self, matrix: sparse.csr_array) -> None:
         self.matrix = matrix
+        # A sparse product with a small matrix costs far more in checks than in arithmetic.
+        self._rows: Any = matrix.toarray() if math.prod(matrix.shape) <= _MOST_DENSE_ENTRIES else matrix
+        self._compressed = matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp), matrix.data
         self._duals = np.zeros(matrix.shape[0])
         self._fused = np.zeros(matrix.shape[0], bool)
         self._free: Matrix = np.eye(matrix.shape[1])
@@ -34,7 +40,7 @@ class Contrasts(PathPenalty):
         return self
 
     def value(self, coefficients: Vector) -> float:
-        contrasts = np.abs(self.matrix @ coefficients)
+        contrasts = np.abs(self._rows @ coefficients)
         return float(contrasts[contrasts > 1e-13 * (self._sizes @ np.abs(coefficients))].sum())
 
     def entry(self, slope: Vector, coefficients: Vector) -> Vector:
@@ -51,12 +57,13 @@ class Contrasts(PathPenalty):
         factor = jittered(damped)
         if factor is None:
             return np.full(len(start), np.nan)
-        matrix, inverse = self.matrix, factor.inverse().matrix
+        matrix, inverse = self._rows, factor.inverse().matrix
         duals, limits = np.clip(self._duals, -level, level), np.full(len(self._duals), level)
         coefficients = start + inverse @ (slope - matrix.T @ duals)
-        compressed = matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp), matrix.data
         responses = np.ascontiguousarray(matrix @ inverse)
-        kernels.descend_in_dual(*compressed, responses, limits, duals, coefficients, tolerance / 1e3, _MOST_SWEEPS)
+        kernels.descend_in_dual(
+            *self._compressed, responses, limits, duals, coefficients, tolerance / 1e3, _MOST_SWEEPS
+        )
         self._duals = duals
         # The contrasts whose duals are inside their limits are 0: solving under that constraint makes them exactly so.
         free = self._null_space(np.abs(duals) < level)
@@ -65,19 +72,20 @@ class Contrasts(PathPenalty):
         return solution
 
     def degrees_of_freedom(self, gram: Matrix, coefficients: Vector, level: float) -> float:
-        is_zero = np.abs(self.matrix @ coefficients) <= 1e-9 * (self._sizes @ np.abs(coefficients))
+        is_zero = np.abs(self._rows @ coefficients) <= 1e-9 * (self._sizes @ np.abs(coefficients))
         free = self._null_space(is_zero)
         return float(np.linalg.matrix_rank(free.T @ gram @ free, rtol=1e-9, hermitian=True)) if free.size else 0.0
 
     @cached_property
-    def _sizes(self) -> sparse.csr_array:
-        return abs(self.matrix)
+    def _sizes(self) -> Any:
+        return abs(self._rows)
 
     def _null_space(self, fused: Mask) -> Matrix:
         if not np.array_equal(fused, self._fused):
             lengths = np.maximum(self._sizes.sum(axis=1), 1e-300)
-            rows = sparse.diags_array(fused / lengths) @ self.matrix
-            values, vectors = np.linalg.eigh((rows.T @ rows).toarray())
+            rows = self._rows * (fused / lengths)[:, None]
+            gram = rows.T @ rows
+            values, vectors = np.linalg.eigh(gram.toarray() if sparse.issparse(gram) else gram)
             free = vectors[:, values < _NULL_TOLERANCE]
             free[np.linalg.norm(free, axis=1) < 1e-9] = 0
             self._fused, self._free = fused, free
