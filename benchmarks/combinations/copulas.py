@@ -76,10 +76,13 @@ class CopulaTrial(KindTrial):
     def check_fit(self):
         super().check_fit()
         table, is_binary = self.fit.table("coefficients"), self.family == "binomial"
-        # About four standard errors. Boosting stops short of the estimate.
-        slack = 1 + 2 * is_binary + (self.estimator == "boosting")
-        expect_near(row_of_x(table.filter(parameter="mu_1"))["estimate"], SLOPE, 0.25 * slack, "the slope")
-        expect_near(self.fit.statistics["kendall_tau"], self._simulated[1], 0.08 * slack, "Kendall's tau")
+        found = row_of_x(table.filter(parameter="mu_1"))["estimate"], self.fit.statistics["kendall_tau"]
+        # About four standard errors. Boosting stops short, and the effects that it leaves dilute the dependence.
+        for name, estimate, truth, within in zip(
+            ("slope", "tau"), found, (SLOPE, self._simulated[1]), (0.25, 0.08), strict=True
+        ):
+            shrinkage = 0.4 * abs(truth) * (self.estimator == "boosting" and estimate / truth < 1)
+            expect_near(estimate, truth, within * (1 + 2 * is_binary) + shrinkage, f"the {name}")
 
 
 def copula_trials(seed):

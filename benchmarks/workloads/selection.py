@@ -104,8 +104,8 @@ def _path(name, shape, family, n_rows, n_columns, *, validated=True, alpha=1, sm
     return Workload(name, partial(shape, family, n_rows, n_columns), model, [peer], statistic=_gain, small=small)
 
 
-def _other_path(penalty, simulate, **options):
-    return Workload(f"path_{penalty}", simulate, _model("gaussian", penalty=penalty, **options), small=0.05)
+def _other_path(penalty, simulate, *peers, **options):
+    return Workload(f"path_{penalty}", simulate, _model("gaussian", penalty=penalty, **options), peers, small=0.05)
 
 
 def _training_deviance(result):
@@ -121,6 +121,16 @@ _GRPREG = Peer(
     "library(grpreg); x <- model.matrix(y ~ ., d)",
     "grpreg(x[, -1], d$y, attr(x, 'assign')[-1], family = 'binomial')",
     "(fit$deviance[1] - fit$deviance[25]) / 2",
+)
+_SMURF = Peer(
+    "smurf",
+    "R",
+    "library(smurf)",
+    "glmsmurf(y ~ "
+    + " + ".join(f"p(f{at}, pen = 'gflasso')" for at in range(3))
+    + ", gaussian(), d, lambda = 'cv.dev', "
+    "control = list(k = 10, ncores = 1))",
+    "-nrow(d) / 2 * (log(2 * pi * deviance(fit) / nrow(d)) + 1)",
 )
 _BOOSTING = {
     "kind": "regression",
@@ -187,7 +197,7 @@ WORKLOADS = [
     ),
     _other_path("adaptive_lasso", partial(tall, "gaussian", 20_000, 50)),
     _other_path("exclusive_lasso", partial(tall, "gaussian", 20_000, 50), groups=_PAIRS),
-    _other_path("generalized_lasso", few_factors),
+    _other_path("generalized_lasso", few_factors, _SMURF),
     _other_path("fused_group_lasso", few_factors),
     Workload("path_mixed", grouped, _model("gaussian", select="bic") | {"formula": "y ~ . - g + (1|g)"}, small=0.05),
     Workload(
