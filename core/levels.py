@@ -7,7 +7,7 @@ from core.arrays import Indices
 
 MISSING = -1
 _TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)
-_SMALL_TABLE = 20_000
+_SMALL_TABLE, _FEWEST_SORTED_BY_POLARS = 20_000, 2000
 
 
 def is_text(dtype: pl.DataType) -> bool:
@@ -31,14 +31,17 @@ def ordered_values(column: pl.Series) -> pl.Series:
 
 def _order(distinct: pl.Series) -> Indices:
     if isinstance(distinct.dtype, pl.Enum) or not is_text(distinct.dtype):
-        return distinct.arg_sort().to_numpy()
+        return np.argsort(_numbers(distinct))
     text = distinct.cast(pl.String)
-    # As in R, "a" comes before "A". Both later sorts are stable.
-    order, numbers = text.arg_sort(descending=True).to_numpy(), text.cast(pl.Float64, strict=False)
-    if not numbers.has_nulls():
-        return np.asarray(order[np.argsort(numbers.to_numpy()[order], kind="stable")])
-    folded = list(map(str.lower, text[order].to_list()))
-    return np.asarray(order[sorted(range(len(folded)), key=folded.__getitem__)])
+    labels, numbers = text.to_list(), text.cast(pl.Float64, strict=False)
+    # As in R, "a" comes before "A": both later sorts are stable. A sort by polars costs half a millisecond to start.
+    if len(labels) < _FEWEST_SORTED_BY_POLARS:
+        order = sorted(range(len(labels)), key=labels.__getitem__, reverse=True)
+    else:
+        order = text.arg_sort(descending=True).to_list()
+    if numbers.has_nulls():
+        return np.array(sorted(order, key=list(map(str.lower, labels)).__getitem__), np.intp)
+    return np.array(order, np.intp)[np.argsort(numbers.to_numpy()[order], kind="stable")]
 
 
 def encode(column: pl.Series) -> tuple[Indices, list[str]]:
@@ -74,12 +77,16 @@ def recode(codes: Indices, labels: list[str], levels: list[str]) -> Indices:
     return recoded
 
 
+def _numbers(column: pl.Series) -> Indices:
+    numbers = column.cast(pl.Int8) if column.dtype == pl.Boolean else column
+    return (numbers if numbers.dtype.is_numeric() else numbers.to_physical()).to_numpy()
+
+
 def _small_keys(column: pl.Series) -> Indices:
     """A number from 0 for each row, the same for the same value, and small enough to index a table."""
     if column.dtype == pl.String:
         column = column.cast(pl.Enum(column.unique()))
-    numbers = column.cast(pl.Int8) if column.dtype == pl.Boolean else column
-    values = (numbers if numbers.dtype.is_numeric() else numbers.to_physical()).to_numpy()
+    values = _numbers(column)
     if values.dtype.kind in "iu" and values.min() >= 0 and values.max() < 4 * len(values) + _SMALL_TABLE:
         return values
     return np.searchsorted(np.sort(np.unique_values(values)), values)

@@ -215,7 +215,7 @@ class Point:
     @cached_property
     def _held(self) -> Factor | None:
         """With the free coefficients made immovable. For many, that costs less than their covariance does."""
-        if len(self.criterion.tilted) or len(self.criterion.free) <= _MOST_CONDITIONED_ON:
+        if len(self.criterion.free) <= _MOST_CONDITIONED_ON:
             return None
         return self.mode.expansion.information.factorise(self.prior.precision.plus(self._holding))
 

@@ -10,6 +10,7 @@ from core.errors import NotFiniteError
 from core.estimators.laplace import Laplace, Point
 from core.estimators.newton import Prior
 from core.linalg.objective import Expansion, Quadratic
+from core.linalg.symmetric import DenseFactor
 from core.progress import Progress
 
 _MOST_ITERATIONS = 200
@@ -21,6 +22,7 @@ _LONGEST_STEP = 5.0
 _TOLERANCE = 1e-8
 _STALLED_TOLERANCE = 1e-4
 _NEGLIGIBLE_SLOPE = 1e-9
+_LEAST_EIGENVALUE = 1e-6
 _SLACK = 10
 _SECANTS_KEPT = 6
 _MOST_FOR_SECOND_START = 1000
@@ -161,8 +163,10 @@ def _positive_definite(curvature: Matrix, least_diagonal: Vector) -> tuple[Matri
     scale = np.sqrt(sizes)
     scaled = curvature / scale / scale[:, None]
     np.fill_diagonal(scaled, np.where(diagonal < -least_diagonal, -1, 1))
+    if DenseFactor.of(scaled - _LEAST_EIGENVALUE * np.eye(len(scaled))):
+        return scaled, scale
     values, vectors = np.linalg.eigh(scaled)
-    return (vectors * np.maximum(np.abs(values), 1e-6)) @ vectors.T, scale
+    return (vectors * np.maximum(np.abs(values), _LEAST_EIGENVALUE)) @ vectors.T, scale
 
 
 def _lengthened_in_tails(step: Vector, gradient: Vector, is_log_precision: Mask) -> Vector:

@@ -47,6 +47,7 @@ def shops():
         ("y ~ x + shop + (1|day)", {"estimator": {"type": "ml"}}, ["singular_fit"]),
         ("y ~ shop + s(x)", {"estimator": {"type": "ml"}}, []),
         ("y ~ x + shop + (1|seller)", {}, []),
+        ("sold ~ x + shop + (1|seller)", {"family": "poisson"}, ["separation"]),
         ("y ~ x + shop + ns(year, 3) + factor(till)", {}, []),
         ("sold ~ shop + s(x)", {"family": "poisson", "estimator": {"type": "bias_reduced"}}, []),
         ("sold ~ x + shop + day", {"family": "poisson"}, ["separation"]),
