@@ -13,7 +13,7 @@ from typing import Literal, TypeAlias
 import polars as pl
 
 from app.intake.cells import marks
-from app.intake.formats import layout
+from app.intake.formats import layout, trimming
 from app.intake.formats.layout import Row
 from app.intake.table import Reading
 
@@ -85,7 +85,7 @@ def _read(body: Body, forms: list[_Form], native: set[int], reading: Reading) ->
             lost = cells.to_series(at).filter(batch.to_series(at).is_null()).drop_nulls().unique()
             unread.setdefault(at, set()).update(lost.head(len(missing) + 1))
         if all(after[at] for at, form in enumerate(forms) if form not in ("levels", "text")):
-            blank.append(layout.blank_rows(cells.get_columns()) + n_rows)
+            blank.append(trimming.blank_rows(cells.get_columns()) + n_rows)
         n_rows += len(cells)
         batches.append(batch)
     columns = pl.concat(batches).get_columns() if batches else [pl.Series(dtype=pl.String) for _ in forms]
@@ -98,7 +98,7 @@ def _read(body: Body, forms: list[_Form], native: set[int], reading: Reading) ->
         if columns[at].dtype.is_numeric():
             _note_form(name, form, unread.get(at, set()), reading)
     positions = pl.concat(blank)
-    return layout.without_rows(columns, positions), len(positions)
+    return trimming.without_rows(columns, positions), len(positions)
 
 
 def _note_form(name: str, form: _Form, missing: set[str], reading: Reading) -> None:

@@ -17,7 +17,7 @@ import polars as pl
 from clevercsv.consistency import ConsistencyDetector
 from clevercsv.dialect import SimpleDialect
 
-from app.intake.formats import layout
+from app.intake.formats import layout, trimming
 from app.intake.formats.body import Body, read_body
 from app.intake.formats.encoding import blocks_of
 from app.intake.formats.layout import Row
@@ -50,7 +50,7 @@ def read_delimited(path: Path, reading: Reading) -> list[pl.Series]:
         raise InputError("The table has no rows of data.")
     names = layout.column_names(header, width)
     body = Body(path, separator, lines[min(found.first_data, len(lines) - 1)], names, rows)
-    return layout.trimmed(_columns(body, found.first_data, reading), header, reading)
+    return trimming.trimmed(_columns(body, found.first_data, reading), header, reading)
 
 
 def _open(path: Path) -> TextIO:
@@ -113,10 +113,10 @@ def _columns(body: Body, first_data: int, reading: Reading) -> list[pl.Series]:
         if _has_regular_lines(body):
             columns, n_blank = read_body(body, reading)
             if not _may_have_short_rows(body, columns):
-                layout.note_blank_rows(n_blank, reading)
+                trimming.note_blank_rows(n_blank, reading)
                 return columns
     columns, n_blank = read_body(_rewritten(body, first_data, reading), reading)
-    layout.note_blank_rows(n_blank, reading)
+    trimming.note_blank_rows(n_blank, reading)
     return columns
 
 

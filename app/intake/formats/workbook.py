@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from app.intake.formats import layout
+from app.intake.formats import layout, trimming
 from app.intake.formats.records import cell_text, column_of, whole_if_possible
 from app.intake.table import Reading, ambiguous, shown
 from core.errors import InputError
@@ -33,9 +33,9 @@ def read_workbook(path: Path, reading: Reading) -> list[pl.Series]:
     body = rows[max(found.first_data, skipped) :]
     names = layout.column_names(found.header, sheet.width)
     columns = [_column(name, [row[at] for row in body]) for at, name in enumerate(names)]
-    blank = layout.blank_rows(columns)
-    layout.note_blank_rows(len(blank), reading)
-    return layout.trimmed(layout.without_rows(columns, blank), found.header, reading)
+    blank = trimming.blank_rows(columns)
+    trimming.note_blank_rows(len(blank), reading)
+    return trimming.trimmed(trimming.without_rows(columns, blank), found.header, reading)
 
 
 def _checked_members(path: Path, reading: Reading) -> list[str]:

@@ -9,7 +9,8 @@ from core.arrays import Matrix
 from core.data import Data
 from core.errors import InputError
 from core.models.columns import named, numbers_of
-from core.models.series.timeline import Ordered, moments
+from core.models.series.clock import moments
+from core.models.series.timeline import Ordered
 
 _JITTER = 0.15
 

@@ -12,13 +12,12 @@ from core.data import Data, Schema
 from core.errors import InputError, blaming, rows_named
 from core.formula.frame import ModelFrame
 from core.formula.tree import Name
+from core.models.series.clock import Clock, moments
 from core.result import Notice
-from core.stored import Storable
 
 _JITTER = 0.1
 _FEWEST_SINGLE_STEPS = 0.1
 _MOST_STEPS_A_ROW, _STEPS_ALWAYS_ALLOWED = 10, 200_000
-_MICROSECONDS = 1e6
 
 
 def check_order(schema: Schema, time: str | None, **groups: str | None) -> None:
@@ -31,13 +30,6 @@ def check_order(schema: Schema, time: str | None, **groups: str | None) -> None:
         if name is not None:
             with blaming(field):
                 schema.use(name)
-
-
-def moments(times: pl.Series) -> Vector:
-    """Numbers as they are, dates in days and datetimes in seconds."""
-    if times.dtype == pl.Datetime:
-        return (times.dt.epoch("us") / _MICROSECONDS).to_numpy()
-    return times.to_physical().cast(pl.Float64).to_numpy()
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,56 +61,6 @@ class Ordered:
             advice = "Keep one row for each time" + ("." if sequence else ", or tell the series apart.")
             raise InputError(f"'{time}' repeats in {rows}. {advice}", field="time", code="repeated_times")
         return cls(data, sequence, time, is_first, frame.warnings)
-
-
-@dataclass(frozen=True)
-class Clock(Storable):
-    """Counts steps from the fit's earliest time. Dates that share a day of the month count in months."""
-
-    origin: float
-    step: float
-    in_months: bool
-
-    @classmethod
-    def of(cls, times: pl.Series, is_first: Mask) -> "Clock":
-        in_months = _are_monthly(times)
-        values = _months(times) if in_months else moments(times)
-        gaps = np.diff(values)[~is_first[1:]]
-        if not gaps.size:
-            return cls(float(values.min()), 1.0, in_months)
-        return cls(float(values.min()), float(gaps[gaps < 1.5 * gaps.min()].mean()), in_months)
-
-    def positions(self, times: pl.Series) -> Vector:
-        return ((_months(times) if self.in_months else moments(times)) - self.origin) / self.step
-
-    def later(self, times: pl.Series, steps: Indices) -> pl.Series:
-        if self.in_months:
-            moved = times.dt.offset_by(pl.Series(np.round(steps * self.step).astype(np.int64)).cast(pl.String) + "mo")
-            return moved.dt.month_end() if (times == times.dt.month_end()).all() else moved
-        if times.dtype == pl.Datetime:
-            return times + pl.Series(np.round(steps * self.step * _MICROSECONDS).astype(np.int64)).cast(
-                pl.Duration("us")
-            )
-        numbers = moments(times) + steps * self.step
-        if times.dtype.is_float():
-            return pl.Series(times.name, numbers)
-        return pl.Series(times.name, np.round(numbers).astype(np.int64)).cast(
-            pl.Date if times.dtype == pl.Date else pl.Int64
-        )
-
-    def describe(self, times: pl.Series) -> str:
-        unit = " month(s)" if self.in_months else " day(s)" if times.dtype == pl.Date else ""
-        return f"{self.step:.6g}{unit or (' seconds' if times.dtype == pl.Datetime else '')}"
-
-
-def _are_monthly(times: pl.Series) -> bool:
-    if not times.dtype.is_temporal() or (times.dtype == pl.Datetime and times.dt.time().n_unique() > 1):
-        return False
-    return times.dt.day().n_unique() == 1 or bool((times == times.dt.month_end()).all())
-
-
-def _months(times: pl.Series) -> Vector:
-    return (times.dt.year().cast(pl.Float64) * 12 + times.dt.month()).to_numpy()
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,7 +20,7 @@ from core.models.latent.results.blend import has_quantiles
 from core.models.latent.results.fitted import LatentFit
 from core.models.latent.results.plots import shared, shared_names
 from core.models.latent.results.reading import Reading
-from core.models.series.timeline import Clock
+from core.models.series.clock import Clock
 from core.progress import Run
 from core.result import Capability, VegaLite, tidy
 

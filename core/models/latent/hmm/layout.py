@@ -15,7 +15,8 @@ from core.models.latent.hmm.chain import Chain
 from core.models.latent.hmm.responses import ELAPSED
 from core.models.latent.layout import Layout
 from core.models.latent.likelihood.switching import Logits
-from core.models.series.timeline import Clock, Ordered, Timeline, moments
+from core.models.series.clock import Clock, moments
+from core.models.series.timeline import Ordered, Timeline
 from core.result import Notice
 
 if TYPE_CHECKING:

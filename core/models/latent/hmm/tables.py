@@ -9,7 +9,8 @@ from core.arrays import Matrix, Vector
 from core.models.latent.hmm import cycle as cycles
 from core.models.latent.hmm.chain import Chain, ChainPosterior
 from core.models.latent.hmm.layout import ChainLayout
-from core.models.latent.results.estimates import Estimates, averaged_probabilities, standard_errors
+from core.models.latent.results.delta_method import standard_errors
+from core.models.latent.results.estimates import Estimates, averaged_probabilities
 from core.models.states import likeliest, membership_table, probability_columns
 from core.result import tidy
 

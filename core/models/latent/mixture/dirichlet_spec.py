@@ -15,7 +15,8 @@ from core.models.latent.layout import GroupLayout
 from core.models.latent.likelihood.problem import LatentProblem
 from core.models.latent.mixture.dirichlet import DirichletEmission, DirichletMixture
 from core.models.latent.mixture.spec import component_tables, component_weights, membership_labels
-from core.models.latent.results.estimates import Block, Estimates, standard_errors
+from core.models.latent.results.delta_method import standard_errors
+from core.models.latent.results.estimates import Block, Estimates
 from core.models.latent.results.summaries import entropy
 from core.models.latent.spec import SwitchingSpec
 from core.models.series.timeline import check_order

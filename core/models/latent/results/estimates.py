@@ -18,6 +18,7 @@ from core.estimators.working_smoothness import block_point
 from core.linalg.symmetric import DenseInverse, DenseSymmetric
 from core.models.latent.likelihood.problem import LatentProblem
 from core.models.latent.likelihood.switching import Posterior
+from core.models.latent.results.delta_method import standard_errors
 from core.models.latent.search.stages import Found, during, search
 from core.models.latent.spec import SwitchingSpec
 from core.models.regression.fitted import RegressionFit
@@ -26,13 +27,11 @@ from core.models.regression.summary.coefficients import aliasing_warnings, coeff
 from core.models.regression.summary.smooth_table import smooth_table
 from core.models.states import probability_columns
 from core.numerics.criteria import information_criteria
-from core.numerics.threads import chunks, in_parallel
 from core.progress import Run
 from core.result import Check, LikelihoodType, Notice
 from core.terms.parametric import Parametric
 from core.terms.smooths.smooth import Smooth
 
-_STEP_IN_ERRORS, _ENTRIES_AT_ONCE = 1e-5, 100_000
 _SAME_MAXIMUM = 0.01
 _FEWEST_UNITS = 5
 _UNITS_DIFFERENCED = 4096
@@ -242,34 +241,6 @@ class Estimates:
         if agreeing > 1:
             return Check("starts", "ok", message, agreeing)
         return Check("starts", "warning", f"{message} A higher one may exist: raise `starts`.", agreeing)
-
-
-def standard_errors(
-    quantity: Callable[[Matrix], Matrix], coefficients: Vector, covariance: Matrix, entries: int = 0
-) -> Matrix:
-    """By the delta method, with a difference along each axis of the covariance.
-
-    `quantity` takes a row of coefficients for each of several points. It holds `entries` numbers for each, if that is
-    more than it returns.
-    """
-    scale = np.sqrt(np.maximum(covariance.diagonal(), 1e-300))
-    variances, axes = np.linalg.eigh(covariance / np.outer(scale, scale))
-    points = coefficients + _STEP_IN_ERRORS * (axes * np.sqrt(np.maximum(variances, 0))).T * scale
-    with np.errstate(all="ignore"):
-        centre = quantity(coefficients[None])[0]
-    groups = list(chunks(slice(0, len(points)), max(1, _ENTRIES_AT_ONCE // max(centre.size, entries, 1))))
-
-    @np.errstate(all="ignore")
-    def squares(own: list[slice]) -> Matrix:
-        total = np.zeros(centre.shape)
-        for group in own:
-            changes = quantity(points[group]) - centre
-            total += np.einsum("p...,p...->...", changes, changes)
-        return total
-
-    return np.asarray(
-        np.sqrt(sum(in_parallel(squares, [groups[::2], groups[1::2]][: 1 + (len(groups) > 1)]))) / _STEP_IN_ERRORS
-    )
 
 
 def averaged_probabilities(

@@ -13,7 +13,7 @@ from core.likelihoods.families.continuous import wrapped
 from core.models.latent.layout import Layout
 from core.models.latent.likelihood.switching import Posterior, Switching
 from core.models.latent.results.blend import Blend, blended_mean, first_moment, has_quantiles, observed_in
-from core.models.latent.results.estimates import standard_errors
+from core.models.latent.results.delta_method import standard_errors
 from core.models.regression.outcomes.family import FamilyOutcome, quantile_residuals
 from core.models.regression.outcomes.outcome import Evaluated
 from core.models.regression.outcomes.predictions import without_errors

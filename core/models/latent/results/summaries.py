@@ -8,7 +8,8 @@ from scipy import special, stats
 
 from core.arrays import Matrix, Vector
 from core.models.latent.likelihood.regression_emission import RegressionEmission
-from core.models.latent.results.estimates import Block, Estimates, standard_errors
+from core.models.latent.results.delta_method import standard_errors
+from core.models.latent.results.estimates import Block, Estimates
 from core.models.latent.results.fitted import LatentFit
 from core.models.regression.fitted import RegressionFit
 from core.models.regression.outcomes.family import FamilyOutcome

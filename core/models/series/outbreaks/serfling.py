@@ -17,9 +17,10 @@ from core.formula.tree import Node
 from core.linalg.rank import orthogonalising
 from core.models.columns import PlainFormula, numbers_of, spreads_of
 from core.models.kind import ModelSpec
+from core.models.series.clock import Clock
 from core.models.series.outbreaks.episodes import OUTBREAK_DETECTION, episodes, runs
 from core.models.series.serial import autocorrelation_check
-from core.models.series.timeline import Clock, Ordered, Timeline, check_order
+from core.models.series.timeline import Ordered, Timeline, check_order
 from core.numerics.criteria import aic_and_bic
 from core.numerics.wald import wald_columns
 from core.plots import marks
