@@ -1,6 +1,7 @@
 """The one Newton loop: the mode of an objective under a Gaussian prior."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from core.linalg.symmetric import NO_ENTRIES, Entries, Factor, Symmetric
 from core.progress import Progress, silent
 
 _MOST_ITERATIONS = 200
-_SHORTEST_STEP = 1e-15
+_SHORTEST_STEP, _WILD = 1e-15, 0.1
 _TOLERANCE = 1e-10
 _ROUNDING = 1e-13
 _HARMLESS_SHIFT = 1e-12
@@ -79,12 +80,15 @@ def maximise(
         if gain < enough or _is_rounding(step, here):
             return Mode(here, factor, step, iteration, is_exact)
         # Near the mode, rounding in the value can hide a gain that the gradient shows.
-        found = _backtrack(
-            objective, prior, here, step, gain, value - noise - (1e-7 * unit if gain < 1e-5 * unit else 0)
-        )
-        if found is None:
+        floor = value - noise - (1e-7 * unit if gain < 1e-5 * unit else 0)
+        if (found := _backtrack(objective, prior, here, step, gain, floor)) is None:
             break
-        here, value = found
+        # A nearly singular Hessian points along one wild direction, which may lead to another hill.
+        if found.length < _WILD and is_exact and (safe := shifted(here.safe_information, prior.precision, 1e-8)):
+            other = safe.solve(gradient)
+            tame = _backtrack(objective, prior, here, other, float(gradient @ other), floor)
+            found = tame if tame and tame.value > found.value else found
+        here, value, _ = found
     return Mode(here, factor, step, iteration, converged=False)
 
 
@@ -102,15 +106,21 @@ def _is_rounding(step: Vector, here: Expansion) -> bool:
     return holds(1.0) and holds(np.sqrt(np.abs(here.information.diagonal())))
 
 
+class _Reached(NamedTuple):
+    expansion: Expansion
+    value: float
+    length: float
+
+
 def _backtrack(
     objective: Objective, prior: Prior, here: Expansion, step: Vector, slope: float, floor: float
-) -> tuple[Expansion, float] | None:
+) -> _Reached | None:
     length = 1.0
     while length > _SHORTEST_STEP:
         trial = objective.at(here.coefficients + length * step)
         value = trial.value + prior.value(trial.coefficients)
         if floor <= value < np.inf and np.isfinite(trial.gradient).all():
-            return trial, value
+            return _Reached(trial, value, length)
         # Halve it, or after a very bad overshoot go towards the top of a parabola.
         length /= min(2 + 2 * (floor - value) / (length * slope), 8) if floor - value > length * slope > 0 else 2
     return None

@@ -34,8 +34,8 @@ def test_other_kinds_combine(example, step, argument):
     getattr(trial, f"check_{step}")(argument)
 
 
-def hard_cell(name):
-    return next(cell for cell in every_cell(2) if cell.name == name)
+def hard_cell(name, seed=2):
+    return next(cell for cell in every_cell(seed) if cell.name == name)
 
 
 @pytest.mark.parametrize("name", ["box_cox_t ou(t|g) ml", "lognormal (z|g) penalized"])
@@ -47,3 +47,12 @@ def test_smoothing_parameters_settle_on_a_flat_ridge():
     cell = hard_cell('multinomial s(z,bs="ad",k=12,m=3) reml')
     result = catalogue.fit({**cell.model, "formula": f"y ~ {cell.term.text}"}, cell.data)
     assert result.statistics["iterations"] < 50
+
+
+def test_a_penalised_fit_ends_when_a_shape_creeps_to_its_limit():
+    Trial(hard_cell("box_cox_t (1|g/t) penalized", 3)).check_fit()
+
+
+def test_a_wild_first_step_does_not_lead_to_another_hill():
+    trial = Trial(hard_cell("box_cox_t+sigma offset(effect) reml", 3))
+    trial.check_analysis("cross_validation")

@@ -21,6 +21,7 @@ from core.likelihoods.survival.risk_means import RiskMeans
 
 MOST_WORKING_COLUMNS = 4000
 _MOST_STEPS = 300
+_CREEPING_STEPS, _CREEPING_GAIN = 50, 1e-3
 _TIGHT = 1e-15
 _FLAT = 1e-9
 
@@ -142,7 +143,9 @@ class Solver:
     def information(self, *, fresh: bool = False) -> Matrix:
         """Of the working columns, for each unit of weight."""
         if self._gram is None or (fresh and not self._is_fresh):
-            self._weights, self._scale, self._wasted, self._is_fresh = self._row_information(), 1.0, 0, True
+            self._weights, self._wasted, self._is_fresh = self._row_information(), 0, True
+            # However fresh, an integrated likelihood's information lacks the bend of its log-determinant.
+            self._scale = min(max(self._scale, 1), 2) if isinstance(self.likelihood, Integrated) else 1.0
             self._gram = self._new_gram()
         return self._gram
 
@@ -155,6 +158,7 @@ class Solver:
         return bool(np.linalg.eigvalsh(self.information(fresh=True) / scales / scales[:, None]).min(initial=1) < _FLAT)
 
     def _converge(self, level: float, tight: bool) -> bool:
+        gains: list[float] = []
         for iteration in range(_MOST_STEPS):
             here, unit = self._here, self._unit()
             tolerance = unit * (self._tightest() if tight else loose_precision(self._offsets.shape[1]))
@@ -163,7 +167,9 @@ class Solver:
             trial = self._own.minimise(gram, here.slope / scale, here.coefficients, level / scale, tolerance / 10)
             step = trial - here.coefficients
             bend = float(step @ np.dot(gram, step))
-            if bend * scale * max(scale, 1) <= tolerance:
+            # A shape whose best value is its limit creeps there for ever, with nothing left to gain.
+            recent = (sum(gains[-_CREEPING_STEPS:]) + bend) * self.total if len(gains) >= _CREEPING_STEPS else np.inf
+            if bend * scale * max(scale, 1) <= tolerance or recent < _CREEPING_GAIN * unit:
                 self._solution = trial
                 self.value = self.total * (here.value + float(here.slope @ step) - scale * bend / 2)
                 return True
@@ -173,6 +179,7 @@ class Solver:
             secant = float(step @ (here.slope - there.slope)) / bend
             if gain >= -1e3 * self._tightest() * (unit + abs(here.value)) and np.isfinite(secant + gain):
                 self._here, self._is_fresh = there, self._is_quadratic
+                gains.append(gain)
                 self._scale = min(max(secant, scale / 4, 0.05), 2 * scale)
                 self._keep_up()
             elif self._is_fresh:
