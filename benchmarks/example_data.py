@@ -18,3 +18,10 @@ def data_of(example):
         return read_file(data.content(), ReadOptions()).frame if data else pl.DataFrame()
 
     return Data(read(example.data), {name: read(data) for name, data in example.extra.items()})
+
+
+def rows_to_predict(fit):
+    """The fit's own, in the shape that its predictions take."""
+    if fit.model.kind == "joint":
+        return fit.fitted.reader.with_event_covariates(fit.data)
+    return fit.data if fit.model.predicts_own_rows else Data(fit.table("risk_sets"))

@@ -29,12 +29,11 @@ from unittest.mock import patch
 import numpy as np
 
 from app.cli.connection import temporary_service
-from benchmarks.example_data import PREDICTION_NEEDS, data_of
+from benchmarks.example_data import PREDICTION_NEEDS, data_of, rows_to_predict
 from benchmarks.timing import finished, seconds_of, upload
 from benchmarks.workloads.additive import counts
 from core import catalogue
 from core.data import Data
-from core.errors import FitError
 from core.plots.of_tables import table_plot
 from core.result import PredictionOptions
 from examples.registry import all_examples
@@ -116,20 +115,15 @@ class Case:
         yield "report", self.name, self._get(self.post(), "report"), 0
 
     def _predictions(self):
-        rows = self.fit.data.frame.head(10)
+        rows = rows_to_predict(self.fit).frame.head(10)
         for kind in self.fit.prediction_types:
             options = {"type": kind, **PREDICTION_NEEDS.get(kind, {})}
             body = {"rows": json.loads(rows.write_json()), **options}
             post = partial(self.client.post, f"/v1/fits/{self.job['id']}/predictions", json=body)
             call = partial(catalogue.predict, self.fit.fitted, rows, PredictionOptions(**options))
             yield "prediction, first", f"{self.name}/{kind}", seconds_of(post), 0
-            try:
-                in_core = least_seconds(call)
-            except FitError as error:
-                print(f"{self.name} refuses '{kind}': {error}", file=sys.stderr)
-            else:
-                waited = least_seconds(lambda post=post: post().raise_for_status())
-                yield f"prediction of {kind}", self.name, waited, in_core
+            waited = least_seconds(lambda post=post: post().raise_for_status())
+            yield f"prediction of {kind}", self.name, waited, least_seconds(call)
 
     def _plot(self, name):
         fit = self.fit

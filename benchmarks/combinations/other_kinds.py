@@ -7,9 +7,8 @@ import numpy as np
 from polars.testing import assert_frame_equal
 
 from benchmarks.combinations.checks import BaseTrial, expect
-from benchmarks.example_data import PREDICTION_NEEDS, data_of
+from benchmarks.example_data import PREDICTION_NEEDS, data_of, rows_to_predict
 from core import catalogue, stored
-from core.data import Data
 from core.result import PredictionOptions
 from examples.example import Example
 from examples.registry import all_examples
@@ -37,9 +36,7 @@ class KindTrial(BaseTrial):
             self.fit.fitted.plot(name, self.fit.data, self.fit.run)
 
     def check_prediction(self, type_):
-        options, data = PredictionOptions(type=type_, **PREDICTION_NEEDS.get(type_, {})), self.fit.data
-        if not self.fit.model.predicts_own_rows:
-            data = Data(self.fit.table("risk_sets"))
+        options, data = PredictionOptions(type=type_, **PREDICTION_NEEDS.get(type_, {})), rows_to_predict(self.fit)
         some = data.take(np.arange(min(len(data), 60) if options.times else len(data)))
         both = self.fit.fitted, stored.loads(stored.dumps(self.fit.fitted))
         rows, again = (catalogue.predict(each, some, options).rows for each in both)
