@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -26,9 +27,13 @@ class MixedPoisson(OwnCounts):
     mu: Vector
     sigma: Vector | float
 
+    @cached_property
+    def _is_mixed(self) -> bool:
+        return bool(np.any(self.sigma))
+
     def logpdf(self, y: Vector) -> Vector:
         count, rest = np.maximum(y, 0), -self.mu
-        if np.any(self.sigma):
+        if self._is_mixed:
             size = 1 / self.sigma
             rest = log_rising_excess(size, count) - (count + size) * np.log1p(self.mu * self.sigma)
         return np.where(y < 0, -np.inf, special.xlogy(count, self.mu) - log_gamma(count + 1) + rest)
@@ -37,7 +42,7 @@ class MixedPoisson(OwnCounts):
         """The upper tail's functions are far the quicker, so the lower one has its own only where it is small."""
         count, mu, sigma = np.broadcast_arrays(np.atleast_1d(np.maximum(np.floor(y), 0)), self.mu, self.sigma)
         of_above, of_below, arguments = special.pdtrc, special.pdtr, [count, mu]
-        if np.any(self.sigma):
+        if self._is_mixed:
             sigma = np.maximum(sigma, _LEAST_SIGMA / np.maximum(mu, 1))
             of_above, of_below, arguments = (
                 special.betainc,
@@ -60,7 +65,7 @@ class MixedPoisson(OwnCounts):
         return quantiles
 
     def rvs(self, size: int, random_state: np.random.Generator) -> Vector:
-        rates = random_state.gamma(1 / self.sigma, self.mu * self.sigma, size) if np.any(self.sigma) else self.mu
+        rates = random_state.gamma(1 / self.sigma, self.mu * self.sigma, size) if self._is_mixed else self.mu
         return random_state.poisson(rates, size).astype(float)
 
 

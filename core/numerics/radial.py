@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from core.arrays import Matrix, Vector
+from core.arrays import Indices, Matrix, Vector
 from core.numerics.compiled import kernel
 
 _BITS_OF_ROOT_HALF = np.float64(0.5**0.5).view(np.int64)
@@ -24,19 +24,39 @@ class LineSums:
     """The sum over j of weights[j] |x - knots[j]|^(2 order - 1), which is a polynomial between sorted knots."""
 
     def __init__(self, knots: Vector, order: int, weights: Matrix) -> None:
-        self.knots, degree = knots, 2 * order - 1
-        moments = np.array([math.comb(degree, power) * (-knots) ** power for power in range(degree + 1)])
-        below = np.zeros((degree + 1, len(knots) + 1, weights.shape[1]))
-        np.cumsum(moments[:, :, None] * weights, axis=1, out=below[:, 1:])
-        self.coefficients = 2 * below - below[:, -1:]
+        self.knots, degree = np.array(knots), 2 * order - 1
+        self.coefficients = np.zeros((len(knots) + 1, degree + 1, weights.shape[1]))
+        binomials = np.array([math.comb(degree, power) for power in range(degree + 1)], float)
+        _fill_pieces(self.knots, binomials, np.array(weights, order="C"), self.coefficients)
 
     def at(self, x: Vector) -> Matrix:
-        piece = self.knots.searchsorted(x)
-        sums: Matrix = self.coefficients[0].take(piece, axis=0)
-        for each in self.coefficients[1:]:
-            sums *= x[:, None]
-            sums += each.take(piece, axis=0)
+        sums = np.zeros((len(x), self.coefficients.shape[2]))
+        _evaluate_pieces(self.coefficients, self.knots.searchsorted(x), np.array(x), sums)
         return sums
+
+
+@kernel
+def _fill_pieces(knots: Vector, binomials: Vector, weights: Matrix, pieces: Matrix) -> None:
+    """Each piece's polynomial, highest power first: the terms of the knots below it, less those of the knots above."""
+    for at in range(len(knots)):
+        moment = 1.0
+        for power in range(len(binomials)):
+            for column in range(weights.shape[1]):
+                term = binomials[power] * moment * weights[at, column]
+                pieces[at + 1, power, column] = pieces[at, power, column] + term
+            moment *= -knots[at]
+    for at in range(len(pieces)):
+        for power in range(len(binomials)):
+            for column in range(weights.shape[1]):
+                pieces[at, power, column] = 2 * pieces[at, power, column] - pieces[-1, power, column]
+
+
+@kernel
+def _evaluate_pieces(pieces: Matrix, places: Indices, x: Vector, sums: Matrix) -> None:
+    for row in range(len(x)):
+        for power in range(pieces.shape[1]):
+            for column in range(pieces.shape[2]):
+                sums[row, column] = sums[row, column] * x[row] + pieces[places[row], power, column]
 
 
 @kernel
