@@ -205,7 +205,7 @@ _FITS = [
         _r("glmmTMB", f"glmmTMB({_COUNTED}, m, betabinomial)"),
         left="cbind(y, failures)",
     ),
-    _family("tweedie", 10_000, _claims, _r("mgcv", "bam(f, tw(), m, discrete = TRUE)")),
+    _family("tweedie", 100_000, _claims, _r("mgcv", "bam(f, tw(), m, discrete = TRUE)")),
     _family("com_poisson", 300, _underdispersed, _r("glmmTMB", "glmmTMB(f, m, compois)")),
     _family("hyper_poisson", 5000, _underdispersed),
     _family(

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 
 import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
 
 from core.arrays import Indices, Matrix, Vector
 from core.numerics.autodiff import Array, jax, jnp
@@ -73,11 +74,13 @@ def differentiable(expand: Callable[[Vector, Vector, Vector], Matrix], y: Array,
     """A function that JAX can differentiate three times, from NumPy code that gives its expansion at each row."""
     centre = jax.lax.stop_gradient(jnp.broadcast_arrays(y, first, second))
 
-    def on_host(*arrays: Array) -> Matrix:
-        return _derivatives(expand, np.array(arrays, float).tobytes()).reshape(len(POWERS), *arrays[0].shape)
+    def on_host(_: object, out: Array, *arrays: Array) -> None:
+        arguments = np.array(list(map(np.asarray, arrays)), float).tobytes()
+        np.asarray(out)[...] = _derivatives(expand, arguments).reshape(out.shape)
 
+    # `pure_callback` has XLA's threads copy large arguments, and deadlocks when all of those are in callbacks.
     shape = jax.ShapeDtypeStruct((len(POWERS), *centre[0].shape), float)  # type: ignore[no-untyped-call]
-    derivatives = list(jax.pure_callback(on_host, shape, *centre, vmap_method="sequential"))
+    derivatives = list(buffer_callback(on_host, shape, vmap_method="sequential")(*centre))
     return _looked_up((0, 0), derivatives, first, second)
 
 

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import polars as pl
 import pytest
@@ -161,3 +164,18 @@ def test_a_tail_too_heavy_for_a_mean_is_named():
     )
     assert prediction.rows["estimate"].to_list() == [None]
     assert [warning.code for warning in prediction.warnings] == ["no_mean"]
+
+
+def test_a_series_family_is_fitted_on_several_threads():
+    """In a process of its own, as the fault would be a deadlock."""
+    code = """
+import numpy as np, polars as pl
+from core import catalogue
+generator = np.random.default_rng(0)
+x = generator.normal(size=70_000)
+data = pl.DataFrame({"x": x, "y": generator.gamma(2 * generator.poisson(np.exp(0.5 * x)))})
+result = catalogue.fit({"kind": "regression", "formula": "y ~ x", "family": "tweedie"}, data)
+print(result.tables["coefficients"]["estimate"][1])
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code], timeout=120)
+    assert float(printed) == pytest.approx(0.5, abs=0.02)
