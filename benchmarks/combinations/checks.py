@@ -94,6 +94,9 @@ class Trial(BaseTrial):
         rows = catalogue.predict(self.fit.fitted, data or self.cell.data, PredictionOptions(type=type_, **options)).rows
         return rows["estimate"].to_numpy().reshape(N_ROWS, -1)
 
+    def _lacks_a_mean(self):
+        return any(each.code == "no_mean" for each in catalogue.predict(self.fit.fitted, self.data).warnings)
+
     def check_fit(self):
         estimate, error = self.slope["estimate"], self.known["std_error"]
         expect_near(self.known["estimate"], SLOPE, _MOST_ERRORS * error, "the plain fit's slope")
@@ -110,9 +113,9 @@ class Trial(BaseTrial):
     def check_prediction(self, type_):
         options = {"quantile": {"probabilities": _QUARTILES}, "survival": {"times": [0.5, 1, 2]}}.get(type_, {})
         few = self.cell.data.take(np.arange(0, N_ROWS, 40))
-        prediction = catalogue.predict(self.restored, few, PredictionOptions(type=type_, **options))
-        rows, estimates = prediction.rows, self.estimates(type_, **options)
-        if any(warning.code == "no_mean" for warning in prediction.warnings):
+        rows = catalogue.predict(self.restored, few, PredictionOptions(type=type_, **options)).rows
+        estimates = self.estimates(type_, **options)
+        if type_ == "response" and self._lacks_a_mean():
             far, near = self.estimates("quantile", probabilities=[1 - 3e-7, 0.9]).T
             expect((far > 1000 * near).any(), "the mean is missing, though the tail is light")
             return
@@ -222,7 +225,8 @@ class Trial(BaseTrial):
         expect_near((row["lower"] + row["upper"]) / 2, self.slope["estimate"], 3 * error, "the interval's middle")
 
     def _answers_cross_validation(self, tables, statistics):
-        expect(not tables["measures"]["estimate"].has_nulls(), f"a measure is missing: {statistics}")
+        missing = set(tables["measures"].filter(pl.col("estimate").is_null())["measure"])
+        expect(not missing or (missing == {"rmse", "mae"} and self._lacks_a_mean()), f"{missing} is missing")
         expect(statistics.get("concordance", 1) > 0.5 and statistics.get("auc", 1) > 0.5, "it predicts nothing")
 
     def _answers_envelope(self, _, statistics):

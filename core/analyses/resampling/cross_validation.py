@@ -129,6 +129,9 @@ class CrossValidationAnalysis(AnalysisSpec):
                 f"{n_wanted - len(rows):,} rows were not scored, as they have a level that their training rows lack."
             )
             warnings = [*warnings, Notice("rows_dropped", message)]
+        if n_unknown := rows["prediction"].null_count() if "prediction" in rows else 0:
+            message = f"{n_unknown:,} rows have no finite predicted mean, so `rmse` and `mae` leave them out."
+            warnings = [*warnings, Notice("no_mean", message)]
         statistics = {**overall, "n": len(rows), **tally.statistics}
         return Result(statistics, tables, warnings, [self._described(fits[0])], plots=_plots(rows, run.level))
 

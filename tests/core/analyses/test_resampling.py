@@ -214,3 +214,10 @@ def test_a_new_groups_interval_is_that_of_simulated_responses(family):
     assert [row["prediction_lower"], row["prediction_upper"]] == pytest.approx(
         np.quantile(drawn, [0.025, 0.975]), rel=0.02
     )
+
+
+def test_folds_without_a_finite_mean_say_so():
+    y = stats.genpareto.rvs(1.6, size=400, random_state=np.random.default_rng(1))
+    result = analyse("cross_validation", finished(pl.DataFrame({"y": y}), "y ~ 1", family="gpd"), folds=2)
+    assert [warning.code for warning in result.warnings] == ["no_mean"]
+    assert np.isnan(result.statistics["rmse"])
