@@ -209,8 +209,9 @@ class Point:
 
     @cached_property
     def _holding(self) -> Entries:
-        free = self.criterion.free
-        return Entries(free, free, IMMOVABLE * self.mode.expansion.information.diagonal()[free])
+        free, sizes = self.criterion.free, self.mode.expansion.information.diagonal()
+        # A separated level has no information but its anchor's.
+        return Entries(free, free, IMMOVABLE * (sizes + self.prior.precision.times(np.ones(len(sizes))))[free])
 
     @cached_property
     def _held(self) -> Factor | None:
