@@ -212,7 +212,9 @@ class Trial(BaseTrial):
         type_, data = "probabilities" if "category" in tables["effects"] else "response", self.cell.data
         moved = [replace(data, frame=data.frame.with_columns(x=pl.col("x") + step)) for step in (1e-4, -1e-4)]
         slopes = np.subtract(*(self.estimates(type_, each) for each in moved)) / 2e-4
-        wanted = np.average(slopes, axis=0, weights=data.frame["copies"] if "weights" in self.cell.model else None)
+        family = getattr(self.fit.fitted.outcome, "family", None)
+        are_counts = "weights" in self.model and not getattr(family, "weights_are_precisions", False)
+        wanted = np.average(slopes, axis=0, weights=data.frame["copies"] if are_counts else None)
         expect_near(tables["effects"]["estimate"].to_numpy(), wanted, 1e-3 * np.abs(wanted).max(), "the mean slope")
 
     def _answers_subgroups(self, tables, _):
