@@ -5,7 +5,7 @@ from scipy import linalg
 from scipy.linalg import lapack
 
 from core.arrays import Indices, Mask, Matrix, Vector
-from core.linalg.symmetric import IMMOVABLE, DenseFactor, Entries, Symmetric, unit_columns
+from core.linalg.symmetric import DenseFactor, Symmetric, holding, unit_columns
 from core.numerics.threads import blas_threads_for, chunks, in_parallel, lanes
 
 _ALIASED_SQUARED = 1e-11
@@ -37,9 +37,7 @@ def independent_coefficients(gram: Symmetric, among: Indices, levels: Indices) -
 def _is_plainly_regular(gram: Symmetric, among: Indices) -> bool:
     """Whether no column of these is nearly a combination of the others, which is quicker to see than which one is."""
     diagonal = gram.diagonal()
-    held = IMMOVABLE * (1 + diagonal)
-    held[among] = 0
-    factor = gram.factorise(Entries.diagonal(held))
+    factor = gram.factorise(holding(gram, np.isin(np.arange(len(diagonal)), among, invert=True)))
     return bool(factor and (factor.inverse().entries(among, among) * diagonal[among]).max() < _PLAIN_INFLATION)
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from core.arrays import Indices, Matrix, Vector
+from core.arrays import Indices, Mask, Matrix, Vector
 from core.numerics.compiled import kernel
 from core.numerics.threads import blas_threads_for
 from core.stored import Storable
@@ -182,6 +182,11 @@ class DenseSymmetric(Symmetric):
         if len(added.values):
             np.add.at(total.reshape(-1), added.rows * len(total) + added.columns, added.values)
         return DenseFactor.of(total)
+
+
+def holding(gram: Symmetric, is_held: Mask) -> Entries:
+    """What to add to X'X so that its inverse is that of the other coefficients alone."""
+    return Entries.diagonal(IMMOVABLE * (1 + gram.diagonal()) * is_held)
 
 
 def submatrix(matrix: Matrix, indices: Indices) -> Matrix:

@@ -29,15 +29,15 @@ class BlockTransform:
             )
             self.n_raw, self.size = self.n_raw + n_raw, self.size + size
         self.is_identity = all(isinstance(block, int) for block in blocks)
-        self._merged: Matrix | None = None
-        self.is_small = self.n_raw <= _LARGEST_MERGED
-        if self.is_small:
-            self._merged = self.to_raw(np.eye(self.size))
+        self.merged: Matrix | None = None
+        """T itself, if it is small."""
+        if self.n_raw <= _LARGEST_MERGED:
+            self.merged = self.to_raw(np.eye(self.size))
 
     def to_raw(self, coefficients: Matrix) -> Matrix:
         """T B, for a vector or a matrix."""
-        if self._merged is not None:
-            return self._merged @ coefficients
+        if self.merged is not None:
+            return self.merged @ coefficients
         out = np.empty((self.n_raw, *coefficients.shape[1:]))
         for raw, own, block in self._placed:
             out[raw] = coefficients[own] if isinstance(block, int) else block @ coefficients[own]
@@ -45,8 +45,8 @@ class BlockTransform:
 
     def from_raw(self, values: Matrix) -> Matrix:
         """T' B, for a vector or a matrix."""
-        if self._merged is not None:
-            return self._merged.T @ values
+        if self.merged is not None:
+            return self.merged.T @ values
         out = np.empty((self.size, *values.shape[1:]))
         for raw, own, block in self._placed:
             out[own] = values[raw] if isinstance(block, int) else block.T @ values[raw]
@@ -70,8 +70,8 @@ class BlockTransform:
         return BlockTransform(self.blocks[: np.searchsorted(ends, size, "right")])
 
     def to_sparse(self) -> sparse.csr_array:
-        if self._merged is not None:
-            return sparse.csr_array(self._merged)
+        if self.merged is not None:
+            return sparse.csr_array(self.merged)
         return sparse.csr_array(sparse.block_diag([as_sparse(block) for block in self.blocks]))
 
 

@@ -112,7 +112,7 @@ class LikelihoodRatios:
     @cached_property
     def _to_raw(self) -> Matrix | sparse.csc_array:
         transform = self.design.transform
-        return transform.to_raw(np.eye(transform.size)) if transform.is_small else transform.to_sparse().tocsc()
+        return transform.to_sparse().tocsc() if transform.merged is None else transform.merged
 
     @cached_property
     def _rough(self) -> Matrix:

@@ -16,6 +16,7 @@ from core.levels import encode, recode
 from core.models.joint.cohort import Histories
 from core.models.joint.hazards import AtRisk
 from core.models.regression.censored.spells import SurvivalReader
+from core.models.regression.checks.variables import columns_in
 from core.result import Notice
 from core.stored import Storable
 from core.terms.requests import PredictorRequest
@@ -89,7 +90,7 @@ class CohortReader(Storable):
 
     def with_event_covariates(self, data: Data) -> Data:
         """Visits that come with the table of events take from it, by subject, the covariates that they lack."""
-        read = {each.name for node in self.event_variables for each in node.walk() if isinstance(each, Name)}
+        read = {name for node in self.event_variables for name in columns_in(node)}
         table = data.extra.get(self.table, pl.DataFrame())
         lacking = [name for name in table.columns if name in read and name not in data.frame]
         if not lacking or self.subject not in data.frame:

@@ -6,7 +6,7 @@ from core.errors import NotConvergedError, quoted
 from core.estimators.likelihood_fit import LikelihoodFit
 from core.estimators.newton import shifted
 from core.estimators.separation import Separation
-from core.linalg.symmetric import IMMOVABLE, Entries
+from core.linalg.symmetric import holding
 from core.models.regression.fitted import RegressionFit
 from core.models.regression.outcomes.family import FamilyOutcome
 from core.models.regression.problem import Plan, Problem
@@ -18,7 +18,7 @@ def undetermined(problem: Problem, separation: Separation | None) -> list[tuple[
     if separation is None:
         return []
     labels, gram = [], problem.design.gram
-    held = Entries.diagonal(IMMOVABLE * (1 + gram.diagonal()) * problem.predictors.penalties.is_penalised)
+    held = holding(gram, problem.predictors.penalties.is_penalised)
     if (factor := gram.factorise(held) or shifted(gram, held, 1e-10)) is None:
         return []
     for parameter, term, own in problem.predictors.of_type(Parametric):
